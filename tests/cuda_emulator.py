@@ -18,9 +18,9 @@ from types import SimpleNamespace
 import jax
 import pytest
 
-from jaxgraph.compiler import backends, cuda, native
+from jaxgraph.compiler import backends, cuda, native, ptx
 
-REGISTERS = "ctaid", "ntid", "tid"
+REGISTERS = "nctaid", "ctaid", "tid"
 POINTER, UINT = ctypes.c_void_p, ctypes.c_uint
 LAUNCH_TYPE = ctypes.CFUNCTYPE(ctypes.c_int, POINTER, *[UINT] * 7, POINTER, POINTER, POINTER)
 OUT_OF_RESOURCES = 701
@@ -32,7 +32,8 @@ _message = ctypes.create_string_buffer(b"too many resources requested for launch
 @LAUNCH_TYPE
 def launch_kernel(kernel, block_count, _y, _z, block_size, *arguments):
     driver_state.launch_count += 1
-    ctypes.CFUNCTYPE(None, UINT, UINT, POINTER)(kernel)(block_count, block_size, arguments[-2])
+    # PYFUNCTYPE holds the GIL, because all launches of a kernel use the same shared memory.
+    ctypes.PYFUNCTYPE(None, UINT, UINT, POINTER)(kernel)(block_count, block_size, arguments[-2])
     return driver_state.status
 
 
@@ -42,22 +43,22 @@ def get_error_string(status, message):
     return 0
 
 
-def assemble_ptx(ptx):
-    """Raise an exception if `ptxas` rejects `ptx`."""
+def assemble_ptx(text):
+    """Raise an exception if `ptxas` rejects the PTX `text`."""
     if sys.platform == "darwin":  # NVIDIA does not build `ptxas` for macOS
         return
     ptxas = shutil.which("ptxas") or Path(
         find_spec("nvidia.cuda_nvcc").submodule_search_locations[0], "bin", "ptxas"
     )
     with tempfile.TemporaryDirectory() as directory:
-        Path(directory, "kernel.ptx").write_text(ptx)
+        Path(directory, "kernel.ptx").write_text(text)
         subprocess.run([ptxas, "-arch=sm_75", "kernel.ptx"], cwd=directory, check=True)
 
 
 @functools.cache
 def load_kernel(source):
     """Return the address of a function that runs all threads, from the last to the first."""
-    assemble_ptx(cuda.compile_to_ptx(source))
+    assemble_ptx(ptx.compile_to_ptx(source))
     parameters = re.search(r'define ptx_kernel void @"kernel"\((.*)\)', source)[1].split(", ")
     types = [parameter.split()[0] for parameter in parameters]
     registers = ", ".join(f"i32 %{name}" for name in REGISTERS)
@@ -74,9 +75,9 @@ def load_kernel(source):
     )
     arguments = ", ".join(f"{pointer_type} %p{i}" for i, pointer_type in enumerate(types))
     source += f"""
-    define void @launch(i32 %block_count, i32 %ntid, i8*** %parameters) {{
+    define void @launch(i32 %nctaid, i32 %ntid, i8*** %parameters) {{
       entry:{loads}
-        %count = mul i32 %block_count, %ntid
+        %count = mul i32 %nctaid, %ntid
         br label %loop
       loop:
         %previous = phi i32 [%count, %entry], [%thread, %loop]
@@ -105,7 +106,9 @@ def emulate_cuda():
         patch.setattr(
             native,
             "register_handler",
-            lambda signature, source, _, name: register(signature, source, "cpu", f"mock {name}"),
+            lambda signature, source, _, name, size: register(
+                signature, source, "cpu", f"mock {name}", size
+            ),
         )
         patch.setattr(
             backends, "compile_kernel", lambda signature, _: cuda.compile_kernel(signature)

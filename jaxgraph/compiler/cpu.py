@@ -13,32 +13,36 @@ from llvmlite import ir
 from jaxgraph.compiler import arithmetic, native
 from jaxgraph.compiler.emitter import Limits
 from jaxgraph.compiler.entry import EntryPoint
+from jaxgraph.compiler.memory import Allocator, Threads
 from jaxgraph.compiler.signature import Signature
 from jaxgraph.compiler.tensors import unravel_index
 from jaxgraph.compiler.values import INT64, Builder
 from jaxgraph.core.complex_numbers import get_part_dtype, join_parts, split_parts
 
-LIMITS = Limits(unrolled_size=8, staged_size=1024, stack_bytes=2**19, has_branch_prediction=True)
+LIMITS = Limits(unrolled_size=8, staged_size=1024, has_branch_prediction=True)
 # A Ref is not copied to the stack, because a call may access only a few of its elements.
 _REF_LIMITS = replace(LIMITS, staged_size=LIMITS.unrolled_size)
+_STACK_BYTES = 2**19
 _REGISTER_LANES = 8  # float32 values in a 256-bit register
 
 
 def compile_kernel(signature: Signature) -> native.Launcher:
     """Compile `signature` to native code, and register it as an XLA FFI target on the CPU."""
-    source = _build_source(signature)
-    return native.register_handler(signature, source, "cpu", source)
+    source, scratch_bytes = _build_source(signature)
+    return native.register_handler(signature, source, "cpu", source, scratch_bytes)
 
 
 def compile_callback(signature: Signature) -> native.Launcher:
     """Compile `signature` for any other device, as a host callback that runs the CPU kernel."""
-    address = native.compile_for_host(_build_source(signature))("kernel")
+    source, scratch_bytes = _build_source(signature)
+    address = native.compile_for_host(source)("kernel")
     output_types = signature.get_output_types()
 
     def run_on_host(*inputs: Any) -> list[np.ndarray]:
         outputs = [np.array(x, order="C") for x in inputs[: signature.state_count]]
         outputs += [np.empty(x.shape, x.dtype) for x in word_types[len(outputs) :]]
         arrays = outputs + [np.asarray(x, order="C") for x in inputs[signature.state_count :]]
+        arrays.append(np.empty(scratch_bytes, "uint8"))
         kernel = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * len(arrays))(address)
         kernel(*(array.ctypes.data for array in arrays))
         return outputs
@@ -64,17 +68,17 @@ def _join_words(words: jax.Array, dtype: np.dtype) -> jax.Array:
     return words if words.dtype == dtype else lax.bitcast_convert_type(words, dtype)
 
 
-def _build_source(signature: Signature) -> str:
-    """Return the LLVM IR of the kernel and of its FFI handler."""
+def _build_source(signature: Signature) -> tuple[str, int]:
+    """Return the LLVM IR of the kernel and of its FFI handler, and its bytes of scratch memory."""
     entry = EntryPoint(signature)
     size = signature.grid_shape[entry.lane_axis] if signature.grid else 1
     is_scalar = entry.is_divergent or signature.jaxpr.effects  # Refs hold large, strided tables
-    kernel = _build_kernel(entry, 1 if is_scalar else _choose_lane_count(size))
-    handler = native.Handler(kernel.module, signature)
+    kernel, scratch_bytes = _build_kernel(entry, 1 if is_scalar else _choose_lane_count(size))
+    handler = native.Handler(kernel.module, signature, scratch_bytes)
     pointers = map(handler.builder.inttoptr, handler.addresses, kernel.ftype.args)
     handler.builder.call(kernel, [*pointers])
     handler.builder.ret(native.WORD(0))
-    return str(kernel.module)
+    return str(kernel.module), scratch_bytes
 
 
 def _choose_lane_count(size: int) -> int:
@@ -85,11 +89,12 @@ def _choose_lane_count(size: int) -> int:
     return _REGISTER_LANES * (1 if register_count in (3, 5) else 2)
 
 
-def _build_kernel(entry: EntryPoint, lane_count: int) -> ir.Function:
-    """Emit the function that loops over the grid, `lane_count` elements at a time."""
+def _build_kernel(entry: EntryPoint, lane_count: int) -> tuple[ir.Function, int]:
+    """Return a loop over the grid, `lane_count` elements at a time, and its bytes of scratch."""
     kernel, sizes = entry.declare_function(), entry.signature.grid_shape
     kernel.attributes.add("noinline")
     builder, axis = Builder(kernel, lane_count), entry.lane_axis
+    allocator = Allocator(builder, Threads(), _STACK_BYTES)
     shape = [-(-size // lane_count) if a == axis else size for a, size in enumerate(sizes)]
     with builder.loop_range(math.prod(shape)) as position:
         index = unravel_index(position, shape[::-1])[::-1]
@@ -100,6 +105,6 @@ def _build_kernel(entry: EntryPoint, lane_count: int) -> ir.Function:
                 last = (sizes[axis] - 1 - index[axis]).astype(INT64)
                 lanes = [arithmetic.minimum(last, lane) for lane in lanes]
         limits = _REF_LIMITS if entry.signature.jaxpr.effects else LIMITS
-        entry.emit_element(builder, limits, index, lanes)
+        entry.emit_element(allocator, limits, index, lanes)
     builder.ret_void()
-    return kernel
+    return kernel, allocator.scratch_bytes

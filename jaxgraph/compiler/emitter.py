@@ -14,9 +14,10 @@ import numpy as np
 from llvmlite import ir
 
 from jaxgraph.compiler.errors import UnsupportedError
+from jaxgraph.compiler.memory import Allocator
 from jaxgraph.compiler.program import Program, Variable
 from jaxgraph.compiler.tensors import Buffer, Index, Tensor, compute_strides, get_storage_dtype
-from jaxgraph.compiler.values import Builder, to_llvm_type
+from jaxgraph.compiler.values import to_llvm_type
 from jaxgraph.core.complex_numbers import count_parts, split_parts
 
 type Rule = Callable[..., Any]
@@ -32,23 +33,21 @@ class Limits:
     Attributes:
         unrolled_size: Up to this many elements, loops are unrolled, so arrays can be registers.
         staged_size: Up to this many elements, the state and strided inputs are copied to the stack.
-        stack_bytes: A kernel that needs more stack is unsupported.
         has_branch_prediction: Whether a branch that is almost never taken costs almost nothing.
     """
 
     unrolled_size: int
     staged_size: int
-    stack_bytes: int
     has_branch_prediction: bool = False
 
 
 class Emitter:
     """Applies `rules` to a program's operations. `live` maps the variables in use to tensors."""
 
-    def __init__(self, builder: Builder, limits: Limits, rules: Mapping[str, Rule]) -> None:
-        self.builder, self.limits, self.rules = builder, limits, rules
+    def __init__(self, allocator: Allocator, limits: Limits, rules: Mapping[str, Rule]) -> None:
+        self.builder, self.limits, self.rules = allocator.builder, limits, rules
+        self.allocate, self._allocator = allocator.allocate, allocator
         self.live: dict[Variable, Tensor] = {}
-        self._stack_bytes = 0
 
     def emit_program(self, program: Program, owned: Sequence[Variable] = ()) -> list[Tensor]:
         """Return the results. The program's variables, and `owned`, are freed after last use."""
@@ -98,20 +97,6 @@ class Emitter:
             with self.builder.loop_range(shape[0]) as first:
                 self.for_each(shape[1:], lambda rest: visit((first, *rest)))
 
-    def allocate(self, template: Variable | Tensor) -> Buffer:
-        """Return a stack buffer with the shape, dtype and lanes of `template`."""
-        shape, dtype = template.shape, template.dtype
-        lane_count = self.builder.lane_count if template.is_varying else 1
-        stored, element_stride = get_storage_dtype(dtype), lane_count * count_parts(template)
-        count = math.prod(shape) * element_stride
-        self._stack_bytes += count * stored.itemsize
-        if self._stack_bytes > self.limits.stack_bytes:
-            raise UnsupportedError(f"the state exceeds {self.limits.stack_bytes:,} bytes of stack")
-        pointer = self.builder.allocate(to_llvm_type(stored), count)
-        strides = compute_strides(shape, element_stride)
-        lane_offsets = range(lane_count) if lane_count > 1 else None
-        return Buffer(self.builder, pointer, shape, dtype, strides, lane_offsets)
-
     def copy(self, tensor: Tensor) -> Tensor:
         """Evaluate `tensor` eagerly, into a register or a new buffer."""
         if tensor.size == 1:
@@ -153,6 +138,7 @@ class Emitter:
             if (
                 buffer.is_writable
                 and has_type
+                and self._allocator.can_reuse(buffer, variable)
                 and buffer not in tensor.reindexed_sources
                 and (buffer.lane_offsets is not None) == is_varying
                 and all(reader.size < tensor.size for reader in readers)

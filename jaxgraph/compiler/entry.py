@@ -8,6 +8,7 @@ from llvmlite import ir
 
 from jaxgraph.compiler.emitter import Emitter, Limits
 from jaxgraph.compiler.errors import UnsupportedError
+from jaxgraph.compiler.memory import Allocator
 from jaxgraph.compiler.program import Variable, build_program, mark_varying
 from jaxgraph.compiler.rules import RULES
 from jaxgraph.compiler.signature import Signature
@@ -26,7 +27,7 @@ _MAX_GRID_SIZE = 2**31 - 1024  # an int32 counts its elements, rounded up to a b
 
 
 class EntryPoint:
-    """The function takes a pointer to each output, and then to each read-only input.
+    """The function takes a pointer to each output, to each read-only input, and to scratch memory.
 
     It `is_divergent` if elements along the grid's `lane_axis` can take different branches.
     """
@@ -44,18 +45,19 @@ class EntryPoint:
     def declare_function(self) -> ir.Function:
         """Return the empty function "kernel", in a new module."""
         types = [to_llvm_type(get_storage_dtype(x.dtype)).as_pointer() for x in self._parameters]
+        types.append(ir.IntType(8).as_pointer())
         function = ir.Function(ir.Module(), ir.FunctionType(ir.VoidType(), types), "kernel")
         for parameter in function.args:
             parameter.add_attribute("noalias")
         return function
 
     def emit_element(
-        self, builder: Builder, limits: Limits, grid_index: Index, lanes: Sequence[Any] = ()
+        self, allocator: Allocator, limits: Limits, grid_index: Index, lanes: Sequence[Any] = ()
     ) -> None:
         """Emit the program at `grid_index`, or at each offset in `lanes` along the lane axis."""
         program, state_count = self.program, self.signature.state_count
-        emitter, output_count = Emitter(builder, limits, RULES), len(program.results)
-        buffers = self._bind_parameters(builder, grid_index, lanes)
+        emitter, output_count = Emitter(allocator, limits, RULES), len(program.results)
+        buffers = self._bind_parameters(allocator.builder, grid_index, lanes)
         input_buffers = buffers[:state_count] + buffers[output_count:]
         for variable, buffer in zip(program.inputs, input_buffers, strict=True):
             # A stack copy has contiguous lanes, and can become registers.
@@ -81,7 +83,7 @@ class EntryPoint:
     ) -> list[Buffer]:
         """Return a buffer for each parameter's element at `grid_index`."""
         signature, buffers = self.signature, list[Buffer]()
-        parameters = builder.function.args, self._parameters, signature.list_parameter_axes()
+        parameters = builder.function.args[:-1], self._parameters, signature.list_parameter_axes()
         for pointer, variable, axes in zip(*parameters, strict=True):
             strides = compute_strides(
                 signature.add_grid(variable.shape, axes), count_parts(variable)

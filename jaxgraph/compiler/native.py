@@ -29,9 +29,12 @@ _API_CREATE_ERROR, _API_GET_STREAM, _INTERNAL_ERROR = 6, 10, 13
 
 
 class Handler:
-    """Emits the function `handler(call_frame)`, which returns an error or null."""
+    """Emits the function `handler(call_frame)`, which returns an error or null.
 
-    def __init__(self, module: ir.Module, signature: Signature) -> None:
+    `addresses` are the kernel's arguments. The last is null unless there are `scratch_bytes`.
+    """
+
+    def __init__(self, module: ir.Module, signature: Signature, scratch_bytes: int) -> None:
         function = ir.Function(module, ir.FunctionType(WORD, [WORD]), "handler")
         self.builder, self._frame = Builder(function), function.args[0]
         self._answer_metadata_query()
@@ -39,7 +42,9 @@ class Handler:
         buffers = [self._load(outputs, index) for index in range(len(signature.jaxpr.outvars))]
         read_only_indices = range(signature.state_count, len(signature.jaxpr.invars))
         buffers += [self._load(inputs, index) for index in read_only_indices]
+        buffers += [self._load(outputs, len(signature.jaxpr.outvars))] if scratch_bytes else []
         self.addresses = [self._load(buffer, _BUFFER_DATA) for buffer in buffers]
+        self.addresses += [] if scratch_bytes else [WORD(0)]
 
     def call_address(self, address: Any, result_type: ir.Type, *arguments: Any) -> Any:
         """Emit a call of the C function at `address`."""
@@ -119,7 +124,9 @@ def compile_for_host(source: str) -> Callable[[str], int]:
     return engine.get_function_address
 
 
-def register_handler(signature: Signature, source: str, platform: str, identity: str) -> Launcher:
+def register_handler(
+    signature: Signature, source: str, platform: str, identity: str, scratch_bytes: int
+) -> Launcher:
     """Register the handler in `source`, under a name that depends on `identity` alone.
 
     So XLA's program holds no address, and its persistent cache is valid in any process.
@@ -127,7 +134,10 @@ def register_handler(signature: Signature, source: str, platform: str, identity:
     name = f"jaxgraph_{signature.name}_{sha256(identity.encode()).hexdigest()[:24]}"
     _register_target(name, source, platform)
     aliases = {index: index for index in range(signature.state_count)}
-    return jax.ffi.ffi_call(name, signature.get_output_types(), input_output_aliases=aliases)
+    types = signature.get_output_types()
+    scratch_types = [jax.ShapeDtypeStruct([scratch_bytes], "uint8")] if scratch_bytes else []
+    call = jax.ffi.ffi_call(name, types + scratch_types, input_output_aliases=aliases)
+    return lambda *inputs: call(*inputs)[: len(types)]
 
 
 @cache
