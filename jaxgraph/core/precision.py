@@ -1,17 +1,18 @@
 """Precision control: float64 for concrete values, and the caller's precision for tracers."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from functools import wraps
 from inspect import Parameter, signature
 from typing import Any, cast
 
 import jax
-import jax.experimental
 import numpy as np
 
 from jaxgraph.core.complex_numbers import get_scalar_type
 from jaxgraph.core.types import NumericArray, ResultArray
+
+use_x64 = jax.enable_x64
 
 
 def is_traced(*values: Any) -> bool:
@@ -24,17 +25,12 @@ def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
-def use_x64(enabled: bool) -> AbstractContextManager[Any]:
-    """Return a context that sets this thread's x64 mode. It is `experimental` before JAX 0.8."""
-    return vars(jax if hasattr(jax, "enable_x64") else jax.experimental)["enable_x64"](enabled)
-
-
 @contextmanager
 def use_float64_on_cpu() -> Iterator[None]:
     """Compute in float64 on the CPU. An accelerator may lack that type, or an LU factorisation."""
     has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")
     device = jax.local_devices(backend="cpu")[0] if has_cpu else jax.config.jax_default_device
-    with use_x64(True), jax.default_device(device):
+    with jax.enable_x64(True), jax.default_device(device):
         yield
 
 

@@ -9,7 +9,6 @@ import jax
 import psutil
 
 from jaxgraph.core import cgroups
-from jaxgraph.core.precision import use_x64
 
 
 def count_cores() -> int:
@@ -23,11 +22,11 @@ def capture_jax_settings() -> Callable[[], Any]:
     """Return a context manager that gives a worker thread this thread's JAX settings."""
     options = [x for x in vars(jax).values() if isinstance(x, type(jax.default_matmul_precision))]
     values = [(option, option.value) for option in options]
-    is_x64, is_jit_disabled = jax.config.jax_enable_x64, jax.config.jax_disable_jit
+    is_jit_disabled = jax.config.jax_disable_jit
 
     @contextmanager
     def apply_settings() -> Iterator[None]:
-        with use_x64(is_x64), jax.disable_jit(is_jit_disabled), ExitStack() as stack:
+        with jax.disable_jit(is_jit_disabled), ExitStack() as stack:
             for option, value in values:
                 if option.value != value:
                     stack.enter_context(option(value))

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxgraph.core.precision import use_x64
 from jaxgraph.estimation.quantiles import CDF_DIM, assign_quantiles
 from jaxgraph.estimation.results import Variable, Variables
 from jaxgraph.io.checkpoint import Checkpoint
@@ -46,7 +45,7 @@ class SweepDriver:
             progress = Progress(progress.initial_replica_count)
             if checkpoint:
                 checkpoint.study = None
-        with use_x64(True):
+        with jax.enable_x64(True):
             study = self._run_rounds(progress, checkpoint, "float64")
         assert study is not None
         return study

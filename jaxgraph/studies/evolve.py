@@ -10,7 +10,6 @@ import jax
 import numpy as np
 
 from jaxgraph.core.memory import validate_memory
-from jaxgraph.core.precision import use_x64
 from jaxgraph.core.validation import validate_condition, validate_integer, validate_seed
 from jaxgraph.engine.builder import build_experiment
 from jaxgraph.engine.experiment import Experiment, ReplicaState
@@ -87,7 +86,7 @@ def evolve(
     statistics = validate_statistics({} if statistics is None else statistics)
     cache = _GraphCache(model, seed, schedule)
     attrs, records = build_provenance(seed, model=model), []
-    with use_x64(bool(statistics) or jax.config.jax_enable_x64):
+    with jax.enable_x64(bool(statistics) or jax.config.jax_enable_x64):
         job = cache.build_job(_MAX_CACHE_BYTES, statistics)
         result_bytes = 8 * replicas * schedule.measurement_count * count_values(job.experiments[0])
         validate_memory(

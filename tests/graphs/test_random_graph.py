@@ -10,7 +10,6 @@ import pytest
 from helpers import assert_agrees, assert_mean, make_replica_keys
 
 import jaxgraph as jg
-from jaxgraph.core.precision import use_x64
 from jaxgraph.graphs import random_graph
 from jaxgraph.graphs.sizing import SizeEstimate
 
@@ -129,7 +128,7 @@ def test_a_rule_that_runs_in_xla_gives_the_same_graph_in_x64_mode(sample_node):
 
     model = jg.RandomGraph(add_random_edge, nodes=9, max_degree=8)
     expected = jg.evolve(model, steps=20)[0].edges
-    with use_x64(True):
+    with jax.enable_x64(True):
         np.testing.assert_array_equal(jg.evolve(model, steps=20)[0].edges, expected)
     assert len(expected) > 9
 

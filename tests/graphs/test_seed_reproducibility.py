@@ -11,7 +11,6 @@ from cuda_emulator import emulate_cuda
 from helpers import PMFS, THREE_STATE_GENERATOR, TWO_STATE_GENERATOR, simulate_replicas
 
 import jaxgraph as jg
-from jaxgraph.core.precision import use_x64
 from jaxgraph.graphs import sizing
 
 CHAIN = jg.MarkovChain(TWO_STATE_GENERATOR, 0.02, initial=0)
@@ -97,7 +96,7 @@ def test_replica_results_are_independent_of_replica_count():
 
 
 def test_x64_mode_changes_only_the_rounding():
-    with use_x64(True):
+    with jax.enable_x64(True):
         x64_mse = run_sweep()
     np.testing.assert_allclose(x64_mse, run_sweep(), rtol=1e-5)
     assert not jax.config.jax_enable_x64

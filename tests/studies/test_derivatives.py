@@ -7,7 +7,6 @@ import pytest
 from helpers import PMFS, THREE_STATE_GENERATOR, WEIGHTS
 
 import jaxgraph as jg
-from jaxgraph.core.precision import use_x64
 
 CHAIN, KEY = jg.MarkovChain(THREE_STATE_GENERATOR, 0.01), jax.random.key(0)
 GRAPH = jg.DuplicationDeletion([0.1, 0.3, 0.5], 0.3, nodes=20, chain=CHAIN)
@@ -42,7 +41,7 @@ LOSSES = {
 )
 def test_gradients_match_finite_differences(name):
     loss, step = jax.jit(LOSSES[name]), 1e-6
-    with use_x64(True):
+    with jax.enable_x64(True):
         value, gradient = jax.value_and_grad(loss)(0.1)
         np.testing.assert_allclose(value, loss(0.1), rtol=1e-9)
         difference = (loss(0.1 + step) - loss(0.1 - step)) / (2 * step)
