@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -116,6 +116,7 @@ def _compute_concrete_stationary_pmf(
     return np.where(is_complete_graph[..., None], np.arange(size) == nodes - 1, pmf)
 
 
+@lru_cache  # the points of a sweep usually share it
 def compute_degree_bound(p: float, nodes: int, tail_probability: float) -> int:
     """Return a degree that is exceeded with less than `tail_probability` in the stationary graph.
 

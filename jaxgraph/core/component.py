@@ -42,16 +42,21 @@ def component[T](cls: type[T]) -> type[T]:
     static_names = [x.name for x in fields if is_static_field(cls, x)]
     leaf_names = [x.name for x in fields if x.name not in static_names]
 
-    def flatten(self: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
-        children = [(jax.tree_util.GetAttrKey(name), getattr(self, name)) for name in leaf_names]
-        return children, tuple(getattr(self, name) for name in static_names)
+    def flatten(self: T) -> tuple[list[Any], tuple[Any, ...]]:
+        static_values = [getattr(self, name) for name in static_names]
+        return [getattr(self, name) for name in leaf_names], tuple(static_values)
+
+    def flatten_with_keys(self: T) -> tuple[list[tuple[Any, Any]], tuple[Any, ...]]:
+        children, static_values = flatten(self)
+        keys = map(jax.tree_util.GetAttrKey, leaf_names)
+        return list(zip(keys, children, strict=True)), static_values
 
     def unflatten(static_values: tuple[Any, ...], children: Iterable[Any]) -> T:
         self, values = object.__new__(cls), (*static_values, *children)
         set_frozen_fields(self, **dict(zip(static_names + leaf_names, values, strict=True)))
         return self
 
-    jax.tree_util.register_pytree_with_keys(cls, flatten, unflatten)
+    jax.tree_util.register_pytree_with_keys(cls, flatten_with_keys, unflatten, flatten)
     return cls
 
 

@@ -1,5 +1,7 @@
 """The host's memory limit, and the validation of an allocation's size against a limit."""
 
+from functools import cache
+
 import psutil
 
 from jaxgraph.core import cgroups
@@ -7,7 +9,12 @@ from jaxgraph.core import cgroups
 
 def get_host_memory_limit() -> int:
     """Return three quarters of the bytes of physical memory or the cgroup limit, if lower."""
-    return int(min(psutil.virtual_memory().total, cgroups.get_memory_limit())) * 3 // 4
+    return int(min(_get_physical_memory(), cgroups.get_memory_limit())) * 3 // 4
+
+
+@cache
+def _get_physical_memory() -> int:
+    return psutil.virtual_memory().total
 
 
 def validate_memory(

@@ -39,9 +39,11 @@ def raise_value_error(name: str, value: Any, problem: str) -> NoReturn:
 
 def validate_condition[T](condition: Any, name: str, value: T, problem: str) -> T:
     """Return `value` if all of `condition` is true. Otherwise raise, or return NaN if traced."""
+    if condition is True:
+        return value
     if is_traced(condition):
         return cast(T, jnp.where(jnp.all(condition), cast(jax.Array, value), jnp.nan))
-    if not np.all(condition):
+    if not np.asarray(condition).all():
         raise_value_error(name, value, problem)
     return value
 

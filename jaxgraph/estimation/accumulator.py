@@ -69,16 +69,20 @@ class MomentAccumulator:
             if stop > len(sums["values"]):
                 sums["values"] = np.pad(sums["values"][:start], [(0, stop), (0, 0)])
             sums["values"][start:stop] = y
-        sums["lost"] += (~is_finite).sum(0)
-        sums["nonfinite_sum"] += np.where(is_finite, 0, y).sum(0)
         if not start:
             sums["origin"] = np.where(is_finite[0], y[0], 0)
-        x, y = np.insert(controls, 0, 1, axis=1), np.where(is_finite, y - sums["origin"], 0)
-        x_by_fold = (np.arange(start, stop) % fold_count == np.c_[:fold_count])[:, None] * x.T
-        sums["xx"] += x_by_fold @ x
-        sums["xy"] += x_by_fold @ y
-        sums["yy"] += (y**2).sum(0)
-        self.tails.add(y, peaks.reshape(y.shape))
+        deviations = y - sums["origin"]
+        if not is_finite.all():
+            sums["lost"] += (~is_finite).sum(0)
+            sums["nonfinite_sum"] += np.where(is_finite, 0, y).sum(0)
+            deviations[~is_finite] = 0
+        x = np.concatenate([np.ones((len(y), 1)), controls], axis=1)
+        for row in range(min(fold_count, len(y))):
+            fold, rows = (start + row) % fold_count, slice(row, None, fold_count)
+            sums["xx"][fold] += x[rows].T @ x[rows]
+            sums["xy"][fold] += x[rows].T @ deviations[rows]
+        sums["yy"] += np.einsum("ij,ij->j", deviations, deviations)
+        self.tails.add(deviations, peaks.reshape(y.shape))
 
     @np.errstate(over="ignore", invalid="ignore")
     def compute_mean_and_error(self, use_controls: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -28,8 +28,8 @@ class TailSample:
     @np.errstate(all="ignore")
     def add(self, deviations: np.ndarray, peaks: np.ndarray) -> None:
         """Add replicas: rows of their means minus a fixed shift, and rows of their peaks."""
-        squares = deviations**2
-        sums = deviations.sum(0), squares.sum(0), (squares * deviations).sum(0)
+        subscripts = "ij->j", "ij,ij->j", "ij,ij,ij->j"
+        sums = [np.einsum(x, *[deviations] * order) for order, x in enumerate(subscripts, 1)]
         self._arrays["power_sums"] += np.broadcast_arrays(len(deviations), *sums)
         peaks = np.concatenate([self._arrays["peaks"], peaks])
         if len(peaks) > 2 * _TAIL_SIZE:

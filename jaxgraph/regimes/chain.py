@@ -86,7 +86,7 @@ class MarkovChain:
         """The number of regimes."""
         return len(self.generator)
 
-    @property
+    @cached_property
     def rates(self) -> ResultArray:
         """`kernel` - I, computed directly so that a small rho is not lost to rounding."""
         return as_generator(self.rho * self.generator + (0 if self.base is None else self.base))

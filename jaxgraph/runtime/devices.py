@@ -51,10 +51,10 @@ def vmap_over_devices(
 
 
 def fetch_to_host(tree: Any) -> Any:
-    """Return `tree` with each leaf gathered into a NumPy copy, on every process."""
+    """Return `tree` with each leaf gathered into a read-only NumPy array, on every process."""
     if _is_multiprocess():
         tree = multihost_utils.process_allgather(tree, tiled=True)
-    return jax.tree.map(np.array, tree)
+    return jax.device_get(tree)
 
 
 def broadcast_from_primary(*values: int) -> list[int]:

@@ -83,7 +83,9 @@ class Job:
             leave=False,
             delay=1,
         )
-        runner = BatchRunner(self._seed, self._schedule, self._select_outputs, snapshots, bar)
+        runner = BatchRunner(
+            self._seed, self._schedule, self._select_outputs, snapshots, bar, worker_count
+        )
         pool, pending = ThreadPoolExecutor(worker_count), deque[tuple[Batch, Future[BatchResult]]]()
 
         def run_batch(batch: Batch) -> BatchResult:

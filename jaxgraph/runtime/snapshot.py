@@ -28,7 +28,7 @@ class Snapshot(NamedTuple):
     def from_state(cls, state: ReplicaState, steps: int, overflow_history: tuple[str, ...]) -> Self:
         """Copy `state` from the devices."""
         leaves = fetch_to_host([*map(_unwrap_key, jax.tree.leaves(state))])
-        return cls(steps, overflow_history, [leaf.ravel().view(np.uint8) for leaf in leaves])
+        return cls(steps, overflow_history, [leaf.flatten().view(np.uint8) for leaf in leaves])
 
     def restore(self, initial_state: ReplicaState) -> tuple[ReplicaState, int]:
         """Return the saved state and `steps`, or `initial_state` and 0 if their sizes differ."""

@@ -17,6 +17,8 @@ from jaxgraph.runtime.devices import get_mesh, put_on_devices, vmap_over_devices
 type Layout = tuple[tuple[int | None, ...], Mesh | None]
 """The batch axis of each leaf, or None if all experiments share it; and the device mesh."""
 
+_MAX_HOST_ARGUMENT_BYTES = 2**16
+
 
 @jax.jit
 def init_replica(experiment: Experiment, key: UInt64Pair) -> ReplicaState:
@@ -30,18 +32,36 @@ class StackedExperiments:
     def __init__(self, experiments: Sequence[Experiment]) -> None:
         self.first, self.is_compiled = experiments[0].wrap_user_trackers(), False
         columns = list(zip(*map(jax.tree.leaves, experiments), strict=True))
-        are_shared = [all(x is c[0] or np.array_equal(x, c[0]) for x in c) for c in columns]
+        are_shared = [all(_are_equal(x, column[0]) for x in column) for column in columns]
         self.layout: Layout = tuple(None if x else 0 for x in are_shared), get_mesh()
         self._leaves: list[Any] = [
-            put_on_devices(np.array(column[0]), None) if is_shared else np.stack(column)
+            _prepare_argument(_convert_to_array(column[0]), None)
+            if is_shared
+            else _convert_to_array(column)
             for column, is_shared in zip(columns, are_shared, strict=True)
         ]
 
     def take(self, indices: np.ndarray) -> Experiment:
-        """Return the experiments at `indices` as one pytree on the devices."""
+        """Return the experiments at `indices` as one pytree, an argument of the batch programs."""
         pairs = zip(self._leaves, self.layout[0], strict=True)
-        leaves = [x if axis is None else put_on_devices(x[indices], 0) for x, axis in pairs]
+        leaves = [x if a is None else _prepare_argument(x.take(indices, 0), 0) for x, a in pairs]
         return jax.tree.unflatten(jax.tree.structure(self.first), leaves)
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    return first is second or np.asarray(first).tobytes() == np.asarray(second).tobytes()
+
+
+def _convert_to_array(values: Any) -> np.ndarray:
+    """Return a NumPy copy of `values`, in the dtype that it has on a device."""
+    array = np.array(values)
+    return array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+
+
+def _prepare_argument(array: np.ndarray, axis: int | None) -> Any:
+    """Put `array` on the devices, unless each call can transfer it in less time."""
+    is_small = array.nbytes <= _MAX_HOST_ARGUMENT_BYTES and get_mesh() is None
+    return array if is_small else put_on_devices(array, axis)
 
 
 @partial(jax.jit, static_argnames="layout")

@@ -24,6 +24,7 @@ from jaxgraph.runtime.stacking import StackedExperiments, advance_batch, init_ba
 from jaxgraph.sources.process import ProcessSpec
 
 _CHUNK_SECONDS = 0.25  # a compiled call cannot be interrupted
+_MAX_CHUNK_GROWTH = 32  # from one chunk to the next, in case later steps cost more
 _SNAPSHOT_SECONDS = 2  # the minimum interval between snapshots
 _MAX_SNAPSHOT_FRACTION = 0.01  # of the run time
 
@@ -39,6 +40,11 @@ class BatchResult(NamedTuple):
     experiment: Experiment  # of the group's first point, with the final capacities
     outputs: Any
 
+    def select_runs(self, rows: slice) -> "BatchResult":
+        """Return a view of the runs in `rows`."""
+        outputs = jax.tree.map(lambda array: array[rows], self.outputs)
+        return BatchResult(self.points[rows], self.replicas[rows], self.experiment, outputs)
+
 
 @dataclass(frozen=True)
 class BatchRunner:
@@ -47,6 +53,7 @@ class BatchRunner:
     Attributes:
         snapshots: Batches resume from this dict and update it. None takes no snapshots.
         progress_bar: A tqdm bar that counts replica-steps.
+        worker_count: The number of threads that call `run_batch`.
         stop_event: Once it is set, each batch raises `CancelledError` before its next chunk.
     """
 
@@ -55,6 +62,7 @@ class BatchRunner:
     select_outputs: OutputSelector
     snapshots: dict[str, Snapshot] | None
     progress_bar: Any
+    worker_count: int
     stop_event: threading.Event = field(default_factory=threading.Event)
     _compile_lock: Any = field(default_factory=threading.Lock)
 
@@ -65,8 +73,8 @@ class BatchRunner:
             spec = replace(spec, overflow_history=snapshot.overflow_history)
         stack, state = retry_on_overflow(partial(self._run_attempt, batch, snapshot), spec)
         outputs = fetch_to_host(self.select_outputs(state, batch.pad(batch.replicas)))
-        outputs = jax.tree.map(lambda array: array[: len(batch.replicas)], outputs)
-        return BatchResult(batch.points, batch.replicas, stack.first, outputs)
+        result = BatchResult(batch.points, batch.replicas, stack.first, outputs)
+        return result.select_runs(slice(len(batch.replicas)))
 
     def _run_attempt(
         self, batch: Batch, snapshot: Snapshot | None, spec: ProcessSpec
@@ -80,8 +88,6 @@ class BatchRunner:
         step = 0
         if snapshot and snapshot.overflow_history == spec.overflow_history:
             state, step = snapshot.restore(state)
-        if not bar.n:
-            bar.unpause()  # so that compilation time does not affect the estimated rate
         bar.total -= step * run_count
 
         next_snapshot_time = perf_counter() + _SNAPSHOT_SECONDS
@@ -90,6 +96,8 @@ class BatchRunner:
                 raise CancelledError
             state, step_count, overflows = self._run_chunk(group, stack, experiments, state, step)
             step += step_count
+            if not bar.n:
+                bar.unpause()  # so that compilation time does not affect the estimated rate
             bar.update(step_count * run_count)
             if overflows:
                 bar.total += step * run_count
@@ -104,12 +112,15 @@ class BatchRunner:
     def _init_states(
         self, batch: Batch, stack: StackedExperiments
     ) -> tuple[Experiment, ReplicaState]:
-        """Return the batch's experiments and initial states. One thread compiles each stack."""
+        """Return the batch's experiments and initial states.
+
+        With several workers, an empty chunk compiles each stack once, while the others wait.
+        """
         experiments = stack.take(batch.pad(batch.point_indices))
         with nullcontext() if stack.is_compiled else self._compile_lock:
             replica_indices = put_on_devices(batch.pad(batch.replicas).astype(np.uint32), 0)
             state = init_batch(experiments, replica_indices, self.seed, stack.layout)
-            if not stack.is_compiled:
+            if self.worker_count > 1 and not stack.is_compiled:
                 empty_chunk = self.schedule.get_chunk(0, 0, BlockShape(1, 1))
                 state, _ = advance_batch(experiments, state, empty_chunk, stack.layout)
                 stack.is_compiled = True
@@ -126,10 +137,12 @@ class BatchRunner:
         """Run for about `_CHUNK_SECONDS`. Return the state, the step count and any overflows."""
         shape, start_time = stack.first.shape, perf_counter()
         chunk = self.schedule.get_chunk(first_step, group.blocks_per_chunk, shape)
-        state, flags = jax.block_until_ready(advance_batch(experiments, state, chunk, stack.layout))
+        state, flags = advance_batch(experiments, state, chunk, stack.layout)
+        flags, _ = fetch_to_host(flags), jax.block_until_ready(state.regime)
         blocks_per_second = int(chunk.steps) / shape.step_count / (perf_counter() - start_time)
-        max_blocks = min(8 * group.blocks_per_chunk, MAX_STEPS_PER_CALL // shape.step_count // 2)
+        max_blocks = MAX_STEPS_PER_CALL // shape.step_count // 2
+        max_blocks = min(_MAX_CHUNK_GROWTH * group.blocks_per_chunk, max_blocks)
         block_count = int(np.clip(blocks_per_second * _CHUNK_SECONDS, 1, max_blocks))
         (group.blocks_per_chunk,) = broadcast_from_primary(block_count)
-        overflows = [name for name, flag in fetch_to_host(flags).items() if flag.any()]
+        overflows = [name for name, flag in flags.items() if flag.any()]
         return state, int(chunk.steps), overflows

@@ -1,6 +1,7 @@
 """Validates a sweep's `burn_in`, `steps` and `every`, and chooses their defaults."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from math import ceil, floor, inf, log10
 from typing import NamedTuple
 
@@ -46,7 +47,7 @@ def choose_schedule(
 ) -> RunSchedule:
     """Validate `burn_in`, `steps` and `every`, and replace each None by its default."""
     sources = [point.source for point in points]
-    scales = _compute_time_scales(points, include_trackers=None in (burn_in, steps))
+    get_scales = cache(partial(_compute_time_scales, points, None in (burn_in, steps)))
     every = None if every is None else validate_integer("every", every)
 
     if steps is None and (lengths := sorted({x.length for x in sources if x.length})):
@@ -55,16 +56,16 @@ def choose_schedule(
         validate_condition(len(lengths) == 1, "steps", None, problem)
         steps = length - validate_integer("burn_in", burn_in or 0, 0, length - 1)
     if steps is None:
-        steps = _choose_steps(sources, scales, replica_count, curve, every)
+        steps = _choose_steps(sources, get_scales(), replica_count, curve, every)
     steps = validate_integer("steps", steps)
 
     if every is None:
-        every = _choose_interval(sources, scales, curve, burn_in, steps)
+        every = _choose_interval(sources, get_scales(), curve, burn_in, steps)
     problem = f"leaves nothing to measure: pass at most steps={steps}"
     validate_condition(every <= steps, "every", every, problem)
 
-    if burn_in is None and scales.has_steady_state and not curve:
-        burn_in = _choose_burn_in(points, scales, replica_count)
+    if burn_in is None and get_scales().has_steady_state and not curve:
+        burn_in = _choose_burn_in(points, get_scales(), replica_count)
     return RunSchedule(validate_integer("burn_in", burn_in or 0, 0), steps, every)
 
 

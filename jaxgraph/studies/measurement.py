@@ -138,7 +138,7 @@ class Measurement:
         variates = None
         if not (plan.curve or plan.per_replica):
             variates = self._switches[point].build_control_variates(experiment.shape.segment_length)
-        metrics = plan.metrics.bind(source, experiment.process.make_zero_target())
+        metrics = plan.metrics.bind(source, experiment.process)
         experiment = replace(experiment, measure=metrics, control_variates=variates)
         has_histogram = plan.metrics.quantiles and not plan.curve
         return HistogramExperiment(**vars(experiment)) if has_histogram else experiment
@@ -178,18 +178,21 @@ class Measurement:
     def _add_batch(self, batch: BatchResult) -> None:
         """Add each run of `batch` to its point's accumulators, unless it is already there."""
         measurement_count = self._plan.schedule.measurement_count
-        values, peaks, controls, histograms = read_records(batch, measurement_count)
-        for point in np.unique(batch.points):
+        points, starts = np.unique(batch.points, return_index=True)
+        for point, start, stop in zip(
+            points, starts, [*starts[1:], len(batch.points)], strict=True
+        ):
             accumulator = self._accumulators[point]
-            is_new = (batch.points == point) & (batch.replicas >= accumulator.replica_count)
-            if not is_new.any():
+            start += max(accumulator.replica_count - batch.replicas[start], 0)
+            if start >= stop:
                 continue
-            centred_controls = controls[is_new] - self._control_means[point]
-            accumulator.add(values[is_new], centred_controls, peaks[is_new])
+            runs = batch.select_runs(slice(start, stop))
+            values, peaks, controls, histograms = read_records(runs, measurement_count)
+            accumulator.add(values, controls - self._control_means[point], peaks)
             if histograms is not None:
-                self._cdfs[point].add_histograms(histograms[is_new], peaks.dtype)
+                self._cdfs[point].add_histograms(histograms, peaks.dtype)
             elif self._cdfs:
-                self._cdfs[point].add_errors(values[is_new, 0])
+                self._cdfs[point].add_errors(values[:, 0])
 
 
 def _get_metrics(experiment: Experiment) -> BoundMetrics:

@@ -16,6 +16,7 @@ from jaxgraph.core.user_code import UserCode
 from jaxgraph.core.user_functions import call_user_function, format_function, validate_function
 from jaxgraph.core.validation import raise_value_error, validate_condition, validate_finite_array
 from jaxgraph.engine.context import MeasurementContext
+from jaxgraph.sources.process import Process
 from jaxgraph.sources.source import Source
 from jaxgraph.sources.zipf import SwitchingZipf
 from jaxgraph.sources.zipf_process import HEAD_SIZE
@@ -35,15 +36,15 @@ class MetricSet:
     def names(self) -> list[str]:
         return ["mse", *self.built_in, *dict(self.functions)]
 
-    def bind(self, source: Source, like: Any) -> "BoundMetrics":
-        """Return the metrics of one `source`, whose targets are shaped as `like`."""
+    def bind(self, source: Source, process: Process) -> "BoundMetrics":
+        """Return the metrics of one `source`, for the targets of its `process`."""
         # The later entries of a `SwitchingZipf` represent different values in each replica.
         max_length = HEAD_SIZE if isinstance(source, SwitchingZipf) else None
         built_in = [name for name in source.metrics if name in self.built_in]
         shapes: dict[str, Shape] = dict.fromkeys(["mse", *built_in], ())
 
         def identify_metric(name: str, function: Any) -> UserCode:
-            label = f"metrics[{name!r}]"
+            label, like = f"metrics[{name!r}]", process.make_zero_target()
 
             def probe(*arguments: Any) -> Array:
                 value = _call_metric(label, max_length, *arguments)

@@ -37,10 +37,10 @@ def read_records(batch: BatchResult, measurement_count: int) -> BatchRecords:
     tracker_order = np.argsort(np.concatenate([bank.indices for bank in experiment.banks]))
 
     def join_banks(arrays: Any) -> np.ndarray:
-        return np.concatenate(arrays, -1).take(tracker_order, -1)
+        return arrays[0] if len(arrays) == 1 else np.concatenate(arrays, -1)[..., tracker_order]
 
     def average_over_time(total: Compensated) -> np.ndarray:
-        return (np.array(total.value, float) + total.compensation) / measurement_count
+        return np.add(total.value, total.compensation, dtype=float) / measurement_count
 
     histograms = None
     if isinstance(experiment, HistogramExperiment):
