@@ -14,6 +14,7 @@ from jaxgraph.engine.schedule import RunSchedule
 from jaxgraph.runtime.batches import Batch, CompilationGroup
 from jaxgraph.runtime.devices import get_mesh, is_primary_process
 from jaxgraph.runtime.snapshot import Snapshot
+from jaxgraph.runtime.stacking import release_excess_programs
 from jaxgraph.runtime.threads import capture_jax_settings, count_cores
 from jaxgraph.runtime.worker import BatchResult, BatchRunner, OutputSelector
 from jaxgraph.sources.process import ProcessSpec
@@ -42,6 +43,7 @@ class Job:
         schedule: RunSchedule,
         select_outputs: OutputSelector,
     ) -> None:
+        release_excess_programs()
         self._seed, self._schedule = UInt64Pair.from_int(seed), schedule
         self._select_outputs = select_outputs
         self.experiments = [build(point, spec) for point in range(point_count)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -18,6 +18,9 @@ type Layout = tuple[tuple[int | None, ...], Mesh | None]
 """The batch axis of each leaf, or None if all experiments share it; and the device mesh."""
 
 _MAX_HOST_ARGUMENT_BYTES = 2**16
+_MAX_PROGRAM_COUNT = 32  # each holds about 5 MB
+
+_traced_layouts: list[Layout] = []  # one for each program of `advance_batch`
 
 
 @jax.jit
@@ -81,12 +84,21 @@ def advance_batch(
     experiments: Experiment, state: ReplicaState, chunk: ChunkSchedule, layout: Layout
 ) -> tuple[ReplicaState, dict[str, Array]]:
     """Return the states after `chunk`, and each run's overflow flags."""
+    _traced_layouts.append(layout)
 
     def advance_run(experiment: Experiment, state: ReplicaState, chunk: ChunkSchedule) -> Any:
         state = experiment.run(state, chunk)
         return state, experiment.process.get_overflow_flags(state.source)
 
     return _map_runs(advance_run, layout, experiments, state, chunk)
+
+
+def release_excess_programs() -> None:
+    """Free all batch programs if there are too many. JAX's own caches would keep thousands."""
+    if len(_traced_layouts) > _MAX_PROGRAM_COUNT:
+        _traced_layouts.clear()
+        for function in init_replica, init_batch, advance_batch:
+            cast(Any, function).clear_cache()
 
 
 def _map_runs(

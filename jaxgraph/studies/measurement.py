@@ -179,9 +179,8 @@ class Measurement:
         """Add each run of `batch` to its point's accumulators, unless it is already there."""
         measurement_count = self._plan.schedule.measurement_count
         points, starts = np.unique(batch.points, return_index=True)
-        for point, start, stop in zip(
-            points, starts, [*starts[1:], len(batch.points)], strict=True
-        ):
+        stops = [*starts[1:], len(batch.points)]
+        for point, start, stop in zip(points, starts, stops, strict=True):
             accumulator = self._accumulators[point]
             start += max(accumulator.replica_count - batch.replicas[start], 0)
             if start >= stop:

@@ -1,5 +1,8 @@
 """The compiled program that advances all the replicas of a batch at once."""
 
+import gc
+
+import jax
 import pytest
 from hlo_text import find_copy_depths, find_kernel_depths
 
@@ -31,3 +34,18 @@ def test_advance_batch_never_copies_the_tables(r, monkeypatch):
     assert min(find_kernel_depths(hlo_text, "jaxgraph_advance_graph")) >= 1
     assert find_copy_depths(hlo_text, min_size=1), "the pattern must match the small copies"
     assert not find_copy_depths(hlo_text, min_size=10**6)
+
+
+@pytest.mark.core
+def test_programs_are_reused_up_to_a_limit_and_then_freed(monkeypatch):
+    def count_programs_after_sweep(bin_count):
+        source = jg.SwitchingPmf([1 / bin_count] * bin_count)
+        jg.sweep(source, jg.EWMA(0.1), replicas=1, burn_in=0, steps=10, exact=False)
+        gc.collect()
+        names = [x.hlo_modules()[0].name for x in jax.devices()[0].client.live_executables()]
+        return names.count("jit_advance_batch")
+
+    monkeypatch.setattr(stacking, "_traced_layouts", [])
+    monkeypatch.setattr(stacking, "_MAX_PROGRAM_COUNT", 1)
+    stacking.advance_batch.clear_cache()
+    assert [*map(count_programs_after_sweep, [2, 2, 3, 2])] == [1, 1, 2, 1]
