@@ -5,7 +5,6 @@ The kernel's IR and XLA's handler are the ones that a GPU gets. `ptxas` assemble
 
 import contextlib
 import ctypes
-import functools
 import re
 import shutil
 import subprocess
@@ -19,6 +18,7 @@ import jax
 import pytest
 
 from jaxgraph.compiler import backends, cuda, native, ptx
+from jaxgraph.compiler.cache import memoize_by_digest
 
 REGISTERS = "nctaid", "ctaid", "tid"
 POINTER, UINT = ctypes.c_void_p, ctypes.c_uint
@@ -55,7 +55,7 @@ def assemble_ptx(text):
         subprocess.run([ptxas, "-arch=sm_75", "kernel.ptx"], cwd=directory, check=True)
 
 
-@functools.cache
+@memoize_by_digest
 def load_kernel(source):
     """Return the address of a function that runs all threads, from the last to the first."""
     assemble_ptx(ptx.compile_to_ptx(source))
@@ -106,8 +106,8 @@ def emulate_cuda():
         patch.setattr(
             native,
             "register_handler",
-            lambda signature, source, _, name, size: register(
-                signature, source, "cpu", f"mock {name}", size
+            lambda signature, symbols, _, name, size: register(
+                signature, symbols, "cpu", f"mock {name}", size
             ),
         )
         patch.setattr(

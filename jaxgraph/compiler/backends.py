@@ -4,6 +4,7 @@ import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from typing import Any
 
 import jax
 
@@ -45,15 +46,21 @@ def check_kernels() -> str:
 @cache
 def verify_cuda() -> bool:
     """Run the known-answer test on the GPU, and warn if it fails."""
-    device = jax.local_devices()[0]
     with ThreadPoolExecutor(1) as pool:  # a new thread is outside the caller's trace and settings
-        error = pool.submit(known_answers.verify_backend, cuda.compile_kernel, device).exception()
+        error = pool.submit(
+            lambda: known_answers.verify_backend(cuda.compile_kernel, _get_cuda_device())
+        ).exception()
     if error:
         warnings.warn(
             f"jaxgraph's kernels failed their known-answer test on this GPU ({error}). They will "
-            "run on the host instead, which is correct but slow. Update the NVIDIA driver and "
-            "llvmlite, or set JAX_PLATFORMS=cpu.",
+            "run on the host instead, or in XLA if JAX_PLATFORMS excludes cpu, which is correct "
+            "but slow. Update the NVIDIA driver and llvmlite, or set JAX_PLATFORMS=cpu.",
             RuntimeWarning,
             stacklevel=1,
         )
     return error is None
+
+
+def _get_cuda_device() -> Any:
+    """Return this process's first GPU, which need not be the default device."""
+    return jax.local_devices(backend="cuda")[0]

@@ -13,6 +13,7 @@ from llvmlite import ir
 from jaxgraph.compiler import arithmetic, native
 from jaxgraph.compiler.emitter import Limits
 from jaxgraph.compiler.entry import EntryPoint
+from jaxgraph.compiler.errors import UnsupportedError
 from jaxgraph.compiler.memory import Allocator, Threads
 from jaxgraph.compiler.signature import Signature
 from jaxgraph.compiler.tensors import unravel_index
@@ -29,11 +30,14 @@ _REGISTER_LANES = 8  # float32 values in a 256-bit register
 def compile_kernel(signature: Signature) -> native.Launcher:
     """Compile `signature` to native code, and register it as an XLA FFI target on the CPU."""
     source, scratch_bytes = _build_source(signature)
-    return native.register_handler(signature, source, "cpu", source, scratch_bytes)
+    symbols = native.compile_for_host(source)
+    return native.register_handler(signature, symbols, "cpu", source, scratch_bytes)
 
 
 def compile_callback(signature: Signature) -> native.Launcher:
     """Compile `signature` for any other device, as a host callback that runs the CPU kernel."""
+    if "cpu" not in (jax.config.jax_platforms or "cpu"):
+        raise UnsupportedError("a host callback requires cpu in JAX_PLATFORMS")
     source, scratch_bytes = _build_source(signature)
     address = native.compile_for_host(source)("kernel")
     output_types = signature.get_output_types()

@@ -13,27 +13,37 @@ from jaxgraph.compiler.kernel import call_ref_kernel
 from jaxgraph.compiler.native import Launcher
 from jaxgraph.compiler.signature import Signature
 
-_THREAD_COUNT, _BIN_COUNT = 200, 37
+_THREAD_COUNT, _BIN_COUNT = 200, 40
 
 
 def verify_backend(compile_kernel: Callable[[Signature], Launcher], device: Any) -> None:
     """Raise an exception unless the kernels of `compile_kernel` are correct on `device`."""
     starts = np.arange(1, _THREAD_COUNT + 1, dtype="uint32")
-    counts = np.zeros((_THREAD_COUNT, _BIN_COUNT), "int32")
+    # Each row has a multiple of 256 bytes, or XLA would not fuse its slice into the call.
+    states = np.arange(2 * _THREAD_COUNT * _BIN_COUNT, dtype="int32").reshape(2, _THREAD_COUNT, -1)
     mapped = jax.vmap(partial(call_ref_kernel, count_collatz_residues))
-    (equation,) = jax.make_jaxpr(mapped)(counts, starts).eqns
-    launch = compile_kernel(equation.params["signature"])
-    actual_counts, actual_sums = jax.jit(launch)(*jax.device_put((counts, starts), device))
+    (equation,) = jax.make_jaxpr(mapped)(states[0], starts).eqns
+    run = jax.jit(partial(launch_on_slices, compile_kernel(equation.params["signature"])))
+    actual_counts, actual_sums = run(*jax.device_put((states, starts), device))
+    counts = np.stack([states[1], *states])
     sums = np.zeros(_THREAD_COUNT)
     for thread, value in enumerate(starts.tolist()):
         while value > 1:
-            counts[thread, value % _BIN_COUNT] += value.bit_count()
+            counts[:, thread, value % _BIN_COUNT] += value.bit_count()
             sums[thread] += np.log(value) * np.exp(-1 / np.sqrt(value))
             value = 3 * value + 1 if value % 2 else value >> 1
     if not np.array_equal(actual_counts, counts):
         raise ArithmeticError("wrong integer results")
     if not np.allclose(actual_sums, sums, rtol=1e-5):
         raise ArithmeticError("wrong floating-point results")
+
+
+def launch_on_slices(launch: Launcher, states: Array, starts: Array) -> list[Array]:
+    """Launch on `states[1]` and then on each row, where XLA could lose the state's aliasing."""
+    first_outputs = launch(states[1], starts)
+    row_outputs = lax.map(lambda state: launch(state, starts), states)
+    pairs = zip(first_outputs, row_outputs, strict=True)
+    return [jnp.concatenate([first[None], rows]) for first, rows in pairs]
 
 
 def count_collatz_residues(counts: Any, start: Array) -> Array:

@@ -1,30 +1,42 @@
 """LLVM's optimiser and JIT, and the handlers through which XLA calls native code.
 
-A handler follows XLA's stable C interface, `xla/ffi/api/c_api.h`, at API version 0.1. The constants
+A handler follows XLA's stable C interface, `xla/ffi/api/c_api.h`, at `API_VERSION`. The constants
 below index its structs as arrays of 64-bit words.
 """
 
 import ctypes
 from collections.abc import Callable
-from functools import cache
-from hashlib import sha256
+from functools import cache, partial
 from typing import Any
 
 import jax
+import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
+from jaxgraph.compiler.cache import (
+    hash_compiler_sources,
+    hash_strings,
+    load_or_compile,
+    memoize_by_digest,
+)
 from jaxgraph.compiler.signature import Signature
 from jaxgraph.compiler.values import Builder
 
 type Launcher = Callable[..., Any]
 """A JAX function from a kernel's inputs to its outputs."""
 
+type SymbolTable = Callable[[str], int]
+"""A function from the name of a symbol in loaded code to its address."""
+
+API_VERSION = 0, 4
+"""That of the oldest supported jaxlib. XLA accepts a version for at least a year."""
+
 WORD, INT = ir.IntType(64), ir.IntType(32)
 
 _FRAME_EXTENSION, _FRAME_API, _FRAME_CONTEXT, _FRAME_INPUTS, _FRAME_OUTPUTS = 1, 2, 3, 9, 14
 _EXTENSION_TYPE, _EXTENSION_METADATA, _METADATA_TYPE_ID = 1, 3, 1
-_METADATA_VERSION, _METADATA_TRAITS, _BUFFER_DATA = 3, 4, 3
+_METADATA_VERSION, _METADATA_TRAITS, _METADATA_STATE_TYPE, _BUFFER_DATA = 3, 4, 5, 3
 _API_CREATE_ERROR, _API_GET_STREAM, _INTERNAL_ERROR = 6, 10, 13
 
 
@@ -72,13 +84,15 @@ class Handler:
         self.builder.ret(error)
 
     def _answer_metadata_query(self) -> None:
-        """Emit the reply to XLA's query for the handler's API version and traits."""
+        """Emit the reply to XLA's query for the handler's API version, traits and state type."""
         builder, extension = self.builder, self._load(self._frame, _FRAME_EXTENSION)
         with builder.if_then(builder.icmp_unsigned("!=", extension, WORD(0))):
             kind = builder.load(self._get_field(extension, _EXTENSION_TYPE, INT))
             with builder.if_then(builder.icmp_unsigned("==", kind, INT(_METADATA_TYPE_ID))):
                 metadata = self._load(extension, _EXTENSION_METADATA)
-                builder.store(WORD(1 << 32), self._get_field(metadata, _METADATA_VERSION))
+                api_version = WORD(API_VERSION[0] | API_VERSION[1] << 32)
+                builder.store(api_version, self._get_field(metadata, _METADATA_VERSION))
+                builder.store(WORD(0), self._get_field(metadata, _METADATA_STATE_TYPE))
                 builder.store(INT(0), self._get_field(metadata, _METADATA_TRAITS, INT))
                 builder.ret(WORD(0))
 
@@ -104,35 +118,74 @@ def initialize_llvm() -> None:
 
 def optimize_module(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
     """Parse the LLVM IR `source`, and optimise it at -O2 for `machine`."""
-    module = llvm.parse_assembly(source)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
+    module = _parse_module(source, machine)
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
     passes.getModulePassManager().run(module, passes)
     return module
 
 
-@cache  # for the life of the process, as XLA cannot unregister a handler
-def compile_for_host(source: str) -> Callable[[str], int]:
-    """Return a function that returns the address of a symbol in the LLVM IR `source`."""
-    initialize_llvm()
-    cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(cpu, features)
-    engine = llvm.create_mcjit_compiler(optimize_module(source, machine), machine)
+def compile_with_cache(compile_source: Callable[[str], bytes], source: str, *target: str) -> bytes:
+    """Return `compile_source(source)`, from the disk if this compiler stored it for `target`."""
+    versions = hash_compiler_sources(), llvmlite.__version__, str(llvm.llvm_version_info)
+    return load_or_compile(partial(compile_source, source), source, *versions, *target)
+
+
+@memoize_by_digest  # for the life of the process, as XLA cannot unregister a handler
+def compile_for_host(source: str) -> SymbolTable:
+    """Optimise and load the LLVM IR `source`, which must hold no address of this process."""
+    return _load_object(compile_with_cache(_compile_to_object, source, *_identify_host()))
+
+
+@memoize_by_digest
+def assemble_for_host(source: str) -> SymbolTable:
+    """Load the LLVM IR `source` without optimising it or storing it on the disk."""
+    machine = _create_host_machine(optimization_level=0)
+    return _load_object(machine.emit_object(_parse_module(source, machine)))
+
+
+def _load_object(code: bytes) -> SymbolTable:
+    """Link `code` in an engine that holds neither its IR nor the machine that compiled it."""
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _create_host_machine())
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()
     return engine.get_function_address
 
 
+def _compile_to_object(source: str) -> bytes:
+    machine = _create_host_machine()
+    return machine.emit_object(optimize_module(source, machine))
+
+
+def _parse_module(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
+    module = llvm.parse_assembly(source)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    return module
+
+
+def _create_host_machine(optimization_level: int = 2) -> llvm.TargetMachine:
+    initialize_llvm()
+    triple, cpu, features = _identify_host()
+    target = llvm.Target.from_triple(triple)
+    return target.create_target_machine(cpu, features, optimization_level, jit=True)
+
+
+@cache
+def _identify_host() -> tuple[str, str, str]:
+    """Return the host's target triple, CPU name and CPU features."""
+    features = llvm.get_host_cpu_features().flatten()
+    return llvm.get_process_triple(), llvm.get_host_cpu_name(), features
+
+
 def register_handler(
-    signature: Signature, source: str, platform: str, identity: str, scratch_bytes: int
+    signature: Signature, symbols: SymbolTable, platform: str, identity: str, scratch_bytes: int
 ) -> Launcher:
-    """Register the handler in `source`, under a name that depends on `identity` alone.
+    """Register the handler in `symbols`, under a name that depends on `identity` alone.
 
     So XLA's program holds no address, and its persistent cache is valid in any process.
     """
-    name = f"jaxgraph_{signature.name}_{sha256(identity.encode()).hexdigest()[:24]}"
-    _register_target(name, source, platform)
+    name = f"jaxgraph_{signature.name}_{hash_strings(identity)[:24]}"
+    _register_target(name, symbols("handler"), platform)
     aliases = {index: index for index in range(signature.state_count)}
     types = signature.get_output_types()
     scratch_types = [jax.ShapeDtypeStruct([scratch_bytes], "uint8")] if scratch_bytes else []
@@ -141,6 +194,6 @@ def register_handler(
 
 
 @cache
-def _register_target(name: str, source: str, platform: str) -> None:
-    handler = ctypes.cast(compile_for_host(source)("handler"), ctypes.CFUNCTYPE(None))
+def _register_target(name: str, address: int, platform: str) -> None:
+    handler = ctypes.cast(address, ctypes.CFUNCTYPE(None))
     jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform=platform)

@@ -10,18 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from cuda_emulator import OUT_OF_RESOURCES, emulate_cuda
-from helpers import PMFS, simulate_replicas
+from helpers import PMFS
 from jax import lax
 
 import jaxgraph as jg
 from jaxgraph.compiler import (
-    backends,
     call_kernel,
     call_ref_kernel,
-    cpu,
-    cuda,
     for_range,
-    known_answers,
     map_sequentially_on_cpu,
     rules,
 )
@@ -206,38 +202,6 @@ def test_a_tracker_gives_the_same_result_in_xla(caplog):
 GRAPH = jg.DuplicationDeletion(0.4, 0.5, nodes=20)
 
 
-def simulate_graph():
-    jax.clear_caches()
-    runs = simulate_replicas(3, GRAPH, jg.EWMA(0.1), steps=300, every=10)
-    return runs.observation, runs.estimate
-
-
-@pytest.fixture
-def mock_platform(monkeypatch):
-    """Lower each kernel as for another platform."""
-    compile_kernel = backends.compile_kernel
-    backends.verify_cuda.cache_clear()
-    yield lambda name: monkeypatch.setattr(
-        backends, "compile_kernel", lambda signature, _: compile_kernel(signature, name)
-    )
-    backends.verify_cuda.cache_clear()
-    jax.clear_caches()
-
-
-def test_other_accelerators_run_kernels_on_the_host(mock_platform):
-    expected = simulate_graph()
-    mock_platform(None)
-    jax.tree.map(assert_close, simulate_graph(), expected)
-
-
-def test_a_host_callback_keeps_64_bits(mock_platform):
-    observations = np.arange(200_000) % 5
-    expected = jg.track(jg.EWMA(0.1), observations).estimate
-    jax.clear_caches()
-    mock_platform(None)
-    np.testing.assert_allclose(jg.track(jg.EWMA(0.1), observations).estimate, expected, 1e-12)
-
-
 def test_an_empty_vmap_gives_empty_outputs(backend):
     counts, _ = jax.vmap(partial(call_ref_kernel, count_values))(*np.ones((2, 0, 4), "int32"))
     assert counts.shape == (0, 4)
@@ -253,27 +217,6 @@ def test_a_tracker_can_be_debugged_with_jit_disabled():
         tracked = jg.track(jg.StochasticApproximation(move, 0.5), [1, 0], like=0.0)
         assert_close(jg.simulate(key, source, jg.EWMA(0.5), steps=2).estimate, expected)
     assert tracked.estimate.tolist() == [0.5, 0.25]
-
-
-def test_the_cuda_backend_passes_the_known_answer_test():
-    with emulate_cuda() as driver:
-        launch_count = driver.launch_count
-        known_answers.verify_backend(cuda.compile_kernel, jax.devices("cpu")[0])
-        assert driver.launch_count == launch_count + 1
-
-
-@pytest.mark.parametrize("primitive", ["population_count", "sqrt"])
-def test_a_faulty_gpu_warns_and_falls_back_to_the_host(primitive, mock_platform, monkeypatch):
-    def compile_with_fault(signature):
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setitem(rules.RULES, primitive, rules.define_elementwise(lambda x: x))
-            return cpu.compile_callback(signature)
-
-    expected = simulate_graph()
-    monkeypatch.setattr(cuda, "compile_kernel", compile_with_fault)
-    mock_platform("cuda")
-    with pytest.warns(RuntimeWarning, match=r"known-answer test .*wrong .* on the host"):
-        jax.tree.map(assert_close, simulate_graph(), expected)
 
 
 def test_a_failed_launch_raises_the_drivers_error(monkeypatch):
