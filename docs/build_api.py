@@ -32,6 +32,7 @@ _SECTION_TITLES = {
 
 # A name is listed in its package's section, unless one of these overrides applies.
 _SECTION_BY_PACKAGE = {
+    "compiler": "core",
     "estimation": "studies",
     "graphs": "sources",
     "io": "studies",
@@ -44,7 +45,14 @@ _SECTION_BY_NAME = {
     "read_edges": "fitting",
 }
 # Users receive instances of these, and do not construct them.
-_RESULT_TYPES = jg.NoFormulaError, jg.GraphView, jg.MutableGraph, jg.PaddedGraph, jg.RandomGenerator
+_RESULT_TYPES = (
+    jg.FallbackWarning,
+    jg.NoFormulaError,
+    jg.GraphView,
+    jg.MutableGraph,
+    jg.PaddedGraph,
+    jg.RandomGenerator,
+)
 # The methods of other sources and trackers are the engine's interface, and are not listed.
 _PUBLIC_METHODS = {
     jg.Source: ("init", "step", "advance"),

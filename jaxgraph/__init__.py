@@ -1,6 +1,7 @@
 """Batched Monte Carlo for switching random graphs and the trackers that estimate their state."""
 
 from jaxgraph import analytic, plot, rules, statistics
+from jaxgraph.compiler import FallbackWarning
 from jaxgraph.core.component import component
 from jaxgraph.core.generator import RandomGenerator
 from jaxgraph.core.validation import NoFormulaError
@@ -70,6 +71,7 @@ __all__ = [
     "CustomSampler",
     "DuplicationDeletion",
     "DuplicationFit",
+    "FallbackWarning",
     "GradientDescent",
     "Graph",
     "GraphView",

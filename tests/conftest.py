@@ -1,6 +1,5 @@
 import contextlib
 import gc
-import logging
 import os
 import sys
 
@@ -11,6 +10,7 @@ from cuda_emulator import emulate_cuda
 from hypothesis import HealthCheck, settings
 
 from jaxgraph.cli import main
+from jaxgraph.compiler.errors import warn_of_fallback
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share a GPU
 gc.set_threshold(50_000)  # tracing makes many objects and few cycles
@@ -42,12 +42,14 @@ def disable_xla_optimizations(monkeypatch):
     jax.config.update("jax_disable_most_optimizations", False)
 
 
-@pytest.fixture
-def forbid_xla_fallback(caplog):
-    """Fail if the kernel compiler rejects a function, which the XLA fallback would conceal."""
-    caplog.set_level(logging.INFO, "jaxgraph.compiler")
-    yield
-    assert not [x.message for x in caplog.get_records("call") if x.name == "jaxgraph.compiler"]
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "error::jaxgraph.FallbackWarning")
+
+
+@pytest.fixture(autouse=True)
+def forbid_xla_fallback():
+    """Make every fallback warn, which is an error unless the test expects it."""
+    warn_of_fallback.cache_clear()
 
 
 @pytest.fixture(params=["native", "emulated CUDA"])

@@ -4,6 +4,7 @@ This is the only package with platform-specific code.
 """
 
 from jaxgraph.compiler.control import call_until_set, do_while, for_range, when
+from jaxgraph.compiler.errors import FallbackWarning
 from jaxgraph.compiler.kernel import call_kernel, call_ref_kernel, vectorize
 from jaxgraph.compiler.platform import (
     get_device,
@@ -14,6 +15,7 @@ from jaxgraph.compiler.platform import (
 )
 
 __all__ = [
+    "FallbackWarning",
     "call_kernel",
     "call_ref_kernel",
     "call_until_set",

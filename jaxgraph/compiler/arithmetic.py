@@ -5,11 +5,12 @@ accurate to a few units in the last place, times the magnitude of its logarithm 
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
 
 from jaxgraph.compiler.errors import UnsupportedError
 from jaxgraph.compiler.values import BOOL, Value, select
@@ -24,7 +25,7 @@ def add(x: Value, y: Value) -> Value:
 
 
 def maximum(x: Value, y: Any) -> Value:
-    """Return the larger operand, or NaN if either is. LLVM 15 lacks `llvm.maximum` on x86."""
+    """Return the larger operand, or NaN if either is. `llvm.maximum` is slower on x86."""
     return select((x > y) | (x != x) if x.dtype.kind == "f" else x > y, x, y)
 
 
@@ -47,14 +48,32 @@ def divide(x: Value, y: Value) -> Value:
 
 
 def multiply_high(x: Value, y: Value) -> Value:
-    """Return the high half of the product of two uint32 values."""
-    return (x.astype("uint64") * y.astype("uint64")).apply("lshr", 32).astype("uint32")
+    """Return the high half of the product of two integers."""
+    if x.dtype.itemsize == 8:
+        raise UnsupportedError("no rule for mulhi of 64-bit integers")
+    wide = f"{x.dtype.kind}{2 * x.dtype.itemsize}"
+    return (x.astype(wide) * y.astype(wide) >> 8 * x.dtype.itemsize).astype(x.dtype)
 
 
 def remainder(x: Value, y: Value) -> Value:
-    if x.dtype.kind == "f":
-        raise UnsupportedError("no rule for the remainder of floats")
-    return x - divide(x, y) * y
+    """Return the exact remainder with the sign of `x`. NVPTX's `frem` is inexact."""
+    if x.dtype.kind != "f":
+        return x - divide(x, y) * y
+    modulus, radix = abs(y), 2.0**20  # a quotient below the radix is off by at most 1
+
+    def subtract_multiple(rest: Value) -> Value:
+        divisor = iterate_lanes(lambda z: z * radix < rest, lambda z: z * radix, modulus)
+        rest = (-(rest / divisor).call("floor")).call("fma", divisor, rest)
+        return select(rest < 0, rest + divisor, rest)
+
+    start = select((modulus > 0) & (abs(x) < np.inf), abs(x), np.nan)
+    return iterate_lanes(lambda z: z >= modulus, subtract_multiple, start).call("copysign", x)
+
+
+def count_leading_zeros(x: Value) -> Value:
+    for exponent in range((8 * x.dtype.itemsize - 1).bit_length()):
+        x |= x >> 2**exponent  # sets every bit below the highest
+    return (~x).call("ctpop")
 
 
 def shift_bits(instruction: str, x: Value, count: Value) -> Value:
@@ -94,25 +113,36 @@ def expm1(x: Value) -> Value:
     return select(abs(x) < math.log(2) / 2.001, series, power - 1)
 
 
+def exp2(x: Value) -> Value:
+    limits, _ = _get_float_layout(x.dtype)
+    x = clip(x, limits.minexp - limits.nmant - 2, limits.maxexp + 1)
+    count, exponent = round_with_bits(x)
+    return _scale_by_power_of_two(_sum_expm1((x - count) * math.log(2), x.dtype) + 1, exponent)
+
+
 def log(x: Value, precision: np.dtype | None = None) -> Value:
-    """Write x = m 2^e with m near 1, and sum the series of 2 artanh((m - 1) / (m + 1))."""
-    limits, integer = _get_float_layout(x.dtype)
-    is_subnormal = x < limits.tiny
-    bits = select(is_subnormal, x * 2.0**limits.nmant, x).view(integer)
-    exponent = (bits - x.dtype.type(0.5**0.5).view(integer)).apply("ashr", limits.nmant)
-    mantissa = (bits - (exponent << limits.nmant)).view(x.dtype)
-    scale = exponent.astype("int32").astype(x.dtype)
-    scale = select(is_subnormal, scale - limits.nmant, scale)
-    ratio = (mantissa - 1) / (mantissa + 1)
-    term_count = _count_terms(x.dtype, precision, 5, 7, 11)
-    series = _evaluate_polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(term_count)])
-    result = scale * _LOG_2_PARTS[0] + (ratio * series + scale * _LOG_2_PARTS[1])
-    return select(x == 0, -np.inf, select(x < 0, np.nan, select(x < np.inf, result, x)))
+    def combine(exponent: Value, log_mantissa: Value) -> Value:
+        return exponent * _LOG_2_PARTS[0] + (log_mantissa + exponent * _LOG_2_PARTS[1])
+
+    return _compute_logarithm(x, precision, combine)
+
+
+def log2(x: Value) -> Value:
+    return _compute_logarithm(x, None, lambda exponent, rest: exponent + rest * (1 / math.log(2)))
 
 
 def log1p(x: Value) -> Value:
     rounded = x + 1  # the quotient below corrects its rounding error (Goldberg 1991)
     return select((rounded == 1) | (x == np.inf), x, log(rounded) * (x / (rounded - 1)))
+
+
+def log_add_exp(x: Value, y: Value) -> Value:
+    return maximum(x, y) + log1p(exp(select(x == y, 0, -abs(x - y))))
+
+
+def cbrt(x: Value) -> Value:
+    root = exp2(log2(abs(x)) * (1 / 3)).call("copysign", x)
+    return select((x == 0) | (abs(x) == np.inf), x, root + (x / (root * root) - root) * (1 / 3))
 
 
 def tanh(x: Value) -> Value:
@@ -134,6 +164,41 @@ def power(x: Value, y: Value) -> Value:
     return select((x < 0) & (x > -np.inf) & ~is_integer, np.nan, result)
 
 
+def round_with_bits(x: Value) -> tuple[Value, Value]:
+    """Return the integer nearest to `x`, as a float and as an integer of the same width."""
+    limits, integer = _get_float_layout(x.dtype)
+    shift = 1.5 * 2.0**limits.nmant  # adding it rounds to an integer, which is in the low bits
+    shifted = x + shift
+    return shifted - shift, shifted.view(integer) - x.dtype.type(shift).view(integer)
+
+
+def evaluate_polynomial(x: Value, coefficients: Sequence[float]) -> Any:
+    """Return the sum of `coefficients[k] * x**k`."""
+    return reduce(lambda total, coefficient: x * total + coefficient, coefficients[::-1])
+
+
+def is_any_lane_set(condition: Value) -> Value:
+    """Return a scalar that is true if `condition` is true in any lane."""
+    if not condition.is_vector:
+        return condition
+    builder = condition.builder
+    mask = builder.bitcast(condition.llvm, ir.IntType(builder.lane_count))
+    return condition.wrap(builder.icmp_unsigned("!=", mask, mask.type(0)))
+
+
+def iterate_lanes(
+    should_continue: Callable[[Value], Value], step: Callable[[Value], Value], x: Value
+) -> Value:
+    """Emit `while should_continue(x): x = step(x)` for each lane, and return the final `x`."""
+    builder, x = x.builder, select(should_continue(x), x, x)  # a vector, if the lanes can differ
+    slot = builder.allocate(x.llvm.type)
+    builder.store(x.llvm, slot)
+    with builder.loop_while(lambda: is_any_lane_set(should_continue(x.wrap(builder.load(slot))))):
+        current = x.wrap(builder.load(slot))
+        builder.store(select(should_continue(current), step(current), current).llvm, slot)
+    return x.wrap(builder.load(slot))
+
+
 def _power_by_squaring(base: Value, exponent: Value) -> Value:
     """Return `base**exponent` with no logarithm, for a multiple of 1/2 of magnitude below 32."""
     halves = (2 * abs(exponent)).astype("int32")
@@ -145,19 +210,45 @@ def _power_by_squaring(base: Value, exponent: Value) -> Value:
 
 def _compute_exponential(x: Value, precision: np.dtype) -> tuple[Value, Value]:
     """Write x = n log 2 + r, and return exp(x) and expm1(r)."""
-    limits, integer = _get_float_layout(x.dtype)
+    limits, _ = _get_float_layout(x.dtype)
     x = clip(x, (limits.minexp - limits.nmant - 2) * math.log(2), limits.maxexp * 0.7)
-    shift = 1.5 * 2.0**limits.nmant  # adding it rounds to an integer, which is in the low bits
-    shifted = x * (1 / math.log(2)) + shift
-    count, exponent = shifted - shift, shifted.view(integer) - x.dtype.type(shift).view(integer)
-    reduced = x - count * _LOG_2_PARTS[0] - count * _LOG_2_PARTS[1]
+    count, exponent = round_with_bits(x * (1 / math.log(2)))
+    series = _sum_expm1(x - count * _LOG_2_PARTS[0] - count * _LOG_2_PARTS[1], precision)
+    return _scale_by_power_of_two(series + 1, exponent), series
+
+
+def _sum_expm1(x: Value, precision: np.dtype) -> Value:
+    """Return expm1(x) for |x| <= log(2) / 2."""
     term_count = _count_terms(x.dtype, precision, 7, 10, 13)
-    coefficients = [1 / math.factorial(k + 1) for k in range(term_count)]
-    series = reduced * _evaluate_polynomial(reduced, coefficients)
-    result, half = series + 1, exponent.apply("ashr", 1)
-    for part in half, exponent - half:  # 2^n itself can be out of range
-        result *= (part + (limits.maxexp - 1) << limits.nmant).view(x.dtype)
-    return result, series
+    return x * evaluate_polynomial(x, [1 / math.factorial(k + 1) for k in range(term_count)])
+
+
+def _scale_by_power_of_two(x: Value, exponent: Value) -> Value:
+    limits, half = np.finfo(x.dtype), exponent.apply("ashr", 1)
+    for part in half, exponent - half:  # the power itself can be out of range
+        x *= (part + (limits.maxexp - 1) << limits.nmant).view(x.dtype)
+    return x
+
+
+def _compute_logarithm(
+    x: Value, precision: np.dtype | None, combine: Callable[[Value, Value], Value]
+) -> Value:
+    """Write x = m 2^e with m near 1, and return `combine(e, log(m))` if x is finite and positive.
+
+    log(m) is the series of 2 artanh((m - 1) / (m + 1)).
+    """
+    limits, integer = _get_float_layout(x.dtype)
+    is_subnormal = x < limits.tiny
+    bits = select(is_subnormal, x * 2.0**limits.nmant, x).view(integer)
+    exponent = (bits - x.dtype.type(0.5**0.5).view(integer)).apply("ashr", limits.nmant)
+    mantissa = (bits - (exponent << limits.nmant)).view(x.dtype)
+    scale = exponent.astype("int32").astype(x.dtype)
+    scale = select(is_subnormal, scale - limits.nmant, scale)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    term_count = _count_terms(x.dtype, precision, 5, 7, 11)
+    series = evaluate_polynomial(ratio * ratio, [2 / (2 * k + 1) for k in range(term_count)])
+    result = combine(scale, ratio * series)
+    return select(x == 0, -np.inf, select(x < 0, np.nan, select(x < np.inf, result, x)))
 
 
 def _get_float_layout(dtype: np.dtype) -> tuple[np.finfo, np.dtype]:
@@ -170,7 +261,3 @@ def _count_terms(
 ) -> int:
     """Return the series length: `extended` for a float64 whose result is rounded to float32."""
     return single if dtype == np.float32 else extended if precision == np.float32 else double
-
-
-def _evaluate_polynomial(x: Value, coefficients: Sequence[float]) -> Any:
-    return reduce(lambda total, coefficient: x * total + coefficient, coefficients[::-1])

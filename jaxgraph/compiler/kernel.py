@@ -4,25 +4,27 @@ Each enclosing `vmap` adds an axis to the kernel's grid. The code is generated w
 primitive, which is when the whole grid and the device's platform are known.
 """
 
-import logging
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.custom_batching import sequential_vmap
-from jax.extend.core import Primitive
+from jax.extend.core import Primitive, jaxprs_in_params
 from jax.interpreters import ad, batching, mlir
 
-from jaxgraph.compiler.errors import UnsupportedError
+from jaxgraph.compiler.errors import UnsupportedError, warn_of_fallback
+from jaxgraph.compiler.keys import unwrap_key, wrap_key
+from jaxgraph.compiler.program import REF_ACCESSES
 from jaxgraph.compiler.signature import Signature
 from jaxgraph.core.derivatives import compute_sparse_jvp
+from jaxgraph.core.precision import use_full_matmul_precision
 
 _MAX_TRANSPOSED_SIZE = 1024
 
-_logger = logging.getLogger("jaxgraph.compiler")
 _kernel_p = Primitive("kernel")
 _kernel_p.multiple_results = True
 
@@ -31,14 +33,17 @@ def call_kernel(function: Callable[..., tuple[Any, Any]], state: Any, *arguments
     """Return `function(state, *arguments)`, which is a new state and any other outputs.
 
     The new state has the types of the old one, and overwrites it. If the compiler has no rule for
-    something in `function`, XLA runs it instead. Derivatives always run in XLA.
+    something in `function`, XLA runs it instead, after a `FallbackWarning`. Derivatives always run
+    in XLA.
     """
-    if jax.config.jax_disable_jit:
+    if not jax.config.jax_disable_jit:
+        name = function.__name__
+        signature, inputs, output_tree = _trace_function(function, name, state, arguments)
+        if not (effect := _find_side_effect(signature.jaxpr)):
+            return jax.tree.unflatten(output_tree, _kernel_p.bind(*inputs, signature=signature))
+        warn_of_fallback(f"{effect} has a side effect", "remove it, and return the values instead")
+    with use_full_matmul_precision():
         return function(state, *arguments)
-    signature, inputs, output_tree = _trace_function(function, function.__name__, state, arguments)
-    if signature.jaxpr.effects:  # such as a debugging print
-        return function(state, *arguments)
-    return jax.tree.unflatten(output_tree, _kernel_p.bind(*inputs, signature=signature))
 
 
 def call_ref_kernel(function: Callable[..., Any], state: Any, *arguments: Any) -> tuple[Any, Any]:
@@ -75,10 +80,6 @@ def vectorize(function: Callable[..., Any], *arrays: Any) -> Any:
 def call_in_xla(signature: Signature, *inputs: Array) -> list[Array]:
     """Compute a kernel's outputs with XLA's own loops and `vmap`."""
     function: Any = partial(jax.core.eval_jaxpr, signature.jaxpr, ())
-    if signature.jaxpr.effects and jax.__version_info__ < (0, 11):  # it cannot lower Refs here
-        from jax._src.state.discharge import discharge_state
-
-        function = partial(jax.core.eval_jaxpr, *cast(Any, discharge_state)(signature.jaxpr, ()))
     if signature.jaxpr.effects:  # `vmap` rejects a write to a Ref in a batched branch
         function = sequential_vmap(function)
     for axis in signature.grid:
@@ -88,11 +89,11 @@ def call_in_xla(signature: Signature, *inputs: Array) -> list[Array]:
 
 def _trace_function(
     function: Callable[..., Any], name: str, state: Any, arguments: Any
-) -> tuple[Signature, list[Array], Any]:
+) -> tuple[Signature, list[Any], Any]:
     """Return the signature, flat inputs and output structure. Captured arrays are inputs too."""
     operands = jax.tree.map(jnp.asarray, (state, *arguments))
     types = jax.tree.map(_get_unvarying_type, operands)
-    with jax.disable_jit(False):
+    with jax.disable_jit(False), use_full_matmul_precision():
         closed, outputs = jax.make_jaxpr(function, return_shape=True)(*types)
     old, new = (jax.tree.map(_get_type, x) for x in (types[0], outputs[0]))
     if old != new and any(x.weak_type for x in jax.tree.leaves(types[0])):
@@ -102,10 +103,25 @@ def _trace_function(
         raise TypeError(
             f"{name} changes its state from {old} to {new}: return the same shapes and dtypes."
         )
-    jaxpr = closed.jaxpr
-    jaxpr = jaxpr.replace(constvars=[], invars=[*jaxpr.invars, *jaxpr.constvars])
-    inputs = [*jax.tree.leaves(operands), *map(jnp.asarray, closed.consts)]
+    jaxpr = closed.replace(constvars=[], invars=[*closed.invars, *closed.constvars])
+    constants = (x if isinstance(x, jax.Ref) else jnp.asarray(x) for x in closed.consts)
+    inputs = [*jax.tree.leaves(operands), *constants]
     return Signature(name, jaxpr, len(jax.tree.leaves(state))), inputs, jax.tree.structure(outputs)
+
+
+def _find_side_effect(jaxpr: Any) -> str | None:
+    """Return what has an effect outside `jaxpr`, if anything does. Its own Refs have none."""
+
+    def list_primitives(jaxpr: Any) -> Iterator[str]:
+        for equation in (x for x in jaxpr.eqns if x.effects):
+            bodies = [*jaxprs_in_params(equation.params)]
+            yield from (x for body in bodies for x in list_primitives(body))
+            if not bodies and equation.primitive.name not in REF_ACCESSES:
+                yield f"the primitive {equation.primitive.name}"
+
+    if any(isinstance(x, jax.ref.AbstractRef) for x in jaxpr.in_avals):
+        return "a captured Ref"
+    return next(list_primitives(jaxpr), None)
 
 
 def _promote_weak_type(array: Array, expected: jax.ShapeDtypeStruct) -> Array:
@@ -133,14 +149,13 @@ def _run_eagerly(*inputs: Array, signature: Signature) -> list[Array]:
 def _infer_outputs(*inputs: Any, signature: Signature) -> list[Any]:
     """Under `shard_map`, each output varies over every mesh axis that any input does."""
     first = max(inputs, key=lambda x: len(x.sharding.mesh.axis_names))  # a constant has no mesh
-    if hasattr(first, "manual_axis_type"):  # `vma` until JAX 0.10
-        axes = frozenset().union(*(x.manual_axis_type.varying for x in inputs))
-        options = {"manual_axis_type": first.manual_axis_type.update(varying=axes)}
-    else:
-        options = {"vma": frozenset().union(*(x.vma for x in inputs))}
-    options["sharding"] = first.sharding.update(spec=jax.P())
-    pairs = zip(signature.get_output_types(), signature.jaxpr.outvars, strict=True)
-    return [jax.core.ShapedArray(x.shape, x.dtype, v.aval.weak_type, **options) for x, v in pairs]
+    axes = frozenset().union(*(x.manual_axis_type.varying for x in inputs))
+    options = {
+        "manual_axis_type": first.manual_axis_type.update(varying=axes),
+        "sharding": first.sharding.update(spec=jax.P()),
+    }
+    pairs = zip(signature.get_output_shapes(), signature.jaxpr.out_avals, strict=True)
+    return [jax.core.ShapedArray(shape, x.dtype, x.weak_type, **options) for shape, x in pairs]
 
 
 def _batch_kernel(inputs: Sequence[Array], axes: Sequence[Any], *, signature: Signature) -> Any:
@@ -148,6 +163,7 @@ def _batch_kernel(inputs: Sequence[Array], axes: Sequence[Any], *, signature: Si
     size = next(x.shape[axis] for x, axis in zip(inputs, axes, strict=True) if axis is not None)
     inputs, axes = list(inputs), list(axes)
     if any(any(jax.typeof(x).sharding.spec) for x in inputs):  # only XLA partitions explicit axes
+        warn_of_fallback("a `vmap` axis is explicitly sharded", "map over devices with `shard_map`")
         outputs = jax.vmap(partial(call_in_xla, signature), tuple(axes))(*inputs)
         return outputs, [0] * len(outputs)
     for index in range(signature.state_count):  # each element of the grid needs its own state
@@ -181,12 +197,18 @@ def _lower_kernel(platform: str | None, context: Any, *inputs: Any, signature: S
     """The lowering rule: call the compiled kernel, or fall back to XLA if it is unsupported."""
     from jaxgraph.compiler.backends import compile_kernel  # loads LLVM
 
+    function: Any = partial(call_in_xla, signature)
     try:
-        function = compile_kernel(signature, platform)
+        if math.prod(signature.grid_shape):  # an empty grid needs no code
+            function = partial(_launch_on_words, compile_kernel(signature, platform), signature)
     except UnsupportedError as error:
-        _logger.info("%s runs in XLA: %s.", signature, error)
-        function = partial(call_in_xla, signature)
+        warn_of_fallback(str(error), "use only the operations, types and sizes in docs/kernels.md")
     return mlir.lower_fun(function, multiple_results=True)(context, *inputs)
+
+
+def _launch_on_words(launch: Callable[..., Any], signature: Signature, *inputs: Array) -> Any:
+    """Call `launch`, which takes and returns each `jax.random` key as its uint32 words."""
+    return [*map(wrap_key, launch(*map(unwrap_key, inputs)), signature.jaxpr.out_avals)]
 
 
 batching.primitive_batchers[_kernel_p] = _batch_kernel

@@ -1,7 +1,7 @@
 """Rules that emit loops and branches: control flow, reductions, contractions and sorting."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -12,11 +12,9 @@ from jaxgraph.compiler.emitter import Emitter, Rule
 from jaxgraph.compiler.errors import UnsupportedError
 from jaxgraph.compiler.program import Operation, Variable
 from jaxgraph.compiler.tensors import Buffer, Index, Tensor, unravel_index
-from jaxgraph.compiler.values import ComplexValue, Value, select
+from jaxgraph.compiler.values import INT32, ComplexValue, Value, select
 
 type Combine = Callable[[Value, Value], Value]
-
-_MAX_SORTED_SIZE = 64  # the sorting network takes quadratic time
 
 
 def emit_while(emitter: Emitter, operation: Operation, *initial: Tensor) -> list[Tensor]:
@@ -111,32 +109,69 @@ def emit_dot(emitter: Emitter, operation: Operation, *operands: Tensor) -> Tenso
     return _reduce_terms(emitter, output, shape, read_term, add_in_any_order)
 
 
-def emit_cumsum(emitter: Emitter, operation: Operation, x: Tensor) -> Tensor:
-    buffer, axis = emitter.make_writable(x, operation.outputs[0]), operation.params["axis"]
+def define_cumulative(combine: Combine) -> Rule:
+    """Return a rule that accumulates the operand along the primitive's `axis` with `combine`."""
 
-    def accumulate(previous: Index, current: Index) -> None:
-        buffer.write(current, buffer.read(previous) + buffer.read(current))
+    def emit(emitter: Emitter, operation: Operation, x: Tensor) -> Tensor:
+        buffer, axis = emitter.make_writable(x, operation.outputs[0]), operation.params["axis"]
+        last = x.shape[axis] - 1
 
-    _for_each_adjacent_pair(emitter, x.shape, axis, accumulate, operation.params["reverse"])
-    return buffer.as_tensor()
+        def locate(i: Any) -> tuple[Any, Any]:
+            return (last - i, last - i - 1) if operation.params["reverse"] else (i, i + 1)
+
+        def accumulate(previous: Index, current: Index) -> None:
+            buffer.write(current, combine(buffer.read(previous), buffer.read(current)))
+
+        _for_each_pair(emitter, x.shape, axis, max(last, 0), locate, accumulate)
+        return buffer.as_tensor()
+
+    return emit
 
 
-def emit_sort(emitter: Emitter, operation: Operation, x: Tensor, *others: Tensor) -> Tensor:
-    """A bubble sort, which is stable and has no branch. NaN goes last."""
-    axis = operation.params["dimension"]
-    if others or x.shape[axis] > _MAX_SORTED_SIZE:
-        raise UnsupportedError(f"no rule for sorting by key, or over {_MAX_SORTED_SIZE} elements")
-    buffer = emitter.make_writable(x, operation.outputs[0])
+def emit_sort(emitter: Emitter, operation: Operation, *operands: Tensor) -> list[Tensor]:
+    """A sorting network, which has no branch. The original index breaks ties, so it is stable."""
+    axis, key_count = operation.params["dimension"], operation.params["num_keys"]
+    shape, buffers = operands[0].shape, _bind_carry(emitter, operation.outputs, operands)
+    ranks = emitter.allocate(replace(operation.outputs[0], dtype=INT32))
+    zero = emitter.builder.make_constant(0, INT32)
+    emitter.for_each(shape, lambda index: ranks.write(index, zero + index[axis]))
 
-    def order_pair(previous: Index, current: Index) -> None:
-        first, second = buffer.read(previous), buffer.read(current)
-        should_swap = (second < first) | (first != first)
-        buffer.write(previous, select(should_swap, second, first))
-        buffer.write(current, select(should_swap, first, second))
+    def order_pair(first: Index, second: Index) -> None:
+        pairs = [(x.read(first), x.read(second)) for x in (*buffers, ranks)]
+        should_swap = _precedes(*pairs[-1][::-1])
+        for x, y in reversed(pairs[:key_count]):
+            should_swap = _precedes(y, x) | ~_precedes(x, y) & should_swap
+        for buffer, (x, y) in zip((*buffers, ranks), pairs, strict=True):
+            buffer.write(first, select(should_swap, y, x))
+            buffer.write(second, select(should_swap, x, y))
 
-    with emitter.builder.loop_range(x.shape[axis] - 1):
-        _for_each_adjacent_pair(emitter, x.shape, axis, order_pair)
-    return buffer.as_tensor()
+    def run_pass(bit: int, offset: int, distance: int) -> None:
+        def locate(i: Any) -> tuple[Any, Any]:
+            first = i + i // bit * bit + offset
+            return first, first + distance
+
+        count = sum(i & bit == offset for i in range(shape[axis] - distance))
+        _for_each_pair(emitter, shape, axis, count, locate, order_pair)
+
+    for sorting_pass in _list_sorting_passes(shape[axis]):
+        run_pass(*sorting_pass)
+    return [buffer.as_tensor() for buffer in buffers]
+
+
+def _precedes(x: Value, y: Value) -> Value:
+    """Return x < y, where NaN is the largest value."""
+    return (x < y) | (x == x) & (y != y) if x.dtype.kind == "f" else x < y
+
+
+def _list_sorting_passes(size: int) -> Iterator[tuple[int, int, int]]:
+    """Yield (bit, offset, distance) for each pass of the merge exchange sort (Batcher 1968).
+
+    A pass orders the elements i and i + distance, for each i with i & bit == offset.
+    """
+    bits = [2**k for k in reversed(range((size - 1).bit_length()))]
+    for index, bit in enumerate(bits):
+        yield bit, 0, bit
+        yield from ((bit, bit, higher_bit - bit) for higher_bit in bits[:index])
 
 
 def _bind_carry(
@@ -187,18 +222,17 @@ def _reduce_terms(
     return emitter.copy(emitter.derive(output, read, []))
 
 
-def _for_each_adjacent_pair(
+def _for_each_pair(
     emitter: Emitter,
     shape: Sequence[int],
     axis: int,
+    count: int,
+    locate: Callable[[Any], tuple[Any, Any]],
     visit: Callable[[Index, Index], None],
-    is_reversed: bool = False,
 ) -> None:
-    """Emit `visit(previous, current)` for each pair of adjacent indices along `axis`."""
+    """Emit `visit` for the two positions `locate(i)` along `axis`, for each i below `count`."""
 
     def visit_pair(index: Index) -> None:
-        first = shape[axis] - 1 - index[axis] if is_reversed else index[axis]
-        positions = first, first - 1 if is_reversed else first + 1
-        visit(*([*index[:axis], position, *index[axis + 1 :]] for position in positions))
+        visit(*([*index[:axis], position, *index[axis + 1 :]] for position in locate(index[axis])))
 
-    emitter.for_each([max(size - (a == axis), 0) for a, size in enumerate(shape)], visit_pair)
+    emitter.for_each([*shape[:axis], count, *shape[axis + 1 :]], visit_pair)

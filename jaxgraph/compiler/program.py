@@ -1,19 +1,26 @@
-"""A jaxpr as a `Program`: calls are inlined, dead code is removed, and invariants are hoisted."""
+"""A jaxpr as a `Program`.
+
+Calls and decompositions are inlined, dead code is removed, and loop invariants are hoisted.
+"""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
+import jax
 import numpy as np
 from jax.extend.core import Literal
 
+from jaxgraph.compiler.decompositions import decompose
 from jaxgraph.compiler.errors import UnsupportedError
+from jaxgraph.compiler.keys import is_key_dtype
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
 _REF_WRITES = {"swap", "addupdate"}
-_REF_ACCESSES = {"new_ref", "get", "freeze", *_REF_WRITES}
+REF_ACCESSES = {"new_ref", "get", "freeze", *_REF_WRITES}
 _DTYPES = {np.dtype(code) for code in "?bBhHiIqQfdFD"}
 
 
@@ -29,12 +36,18 @@ class Variable:
 
     @classmethod
     def from_aval(cls, aval: Any, constant: Any = None) -> "Variable":
-        if not isinstance(getattr(aval, "dtype", None), np.dtype) or aval.dtype not in _DTYPES:
+        """A `jax.random` key of two words becomes one uint64, so every rule for shapes applies."""
+        dtype: Any = getattr(aval, "dtype", None)
+        if is_key_dtype(dtype) and dtype.itemsize == 8:
+            dtype = np.dtype("uint64")
+            if constant is not None:
+                with jax.core.eval_context():
+                    constant = np.array(jax.random.key_data(constant)).view(dtype)[..., 0]
+        if not isinstance(dtype, np.dtype) or dtype not in _DTYPES:
             raise UnsupportedError(f"no rule for the type {aval}")
         if math.prod(aval.shape) >= 2**31:
             raise UnsupportedError(f"{aval} is too large for int32 indices")
-        value = None if constant is None else np.asarray(constant, aval.dtype)
-        return cls(aval.shape, aval.dtype, value)
+        return cls(aval.shape, dtype, None if constant is None else np.asarray(constant, dtype))
 
 
 @dataclass(eq=False)
@@ -87,12 +100,15 @@ def build_program(jaxpr: Any) -> Program:
 
 def mark_varying(program: Program, inputs: Sequence[Variable]) -> bool:
     """Set `is_varying` on all that depends on `inputs`. Return whether lanes can diverge."""
-    edges = [edge for operation in program.walk_operations() for edge in _list_edges(operation)]
+    targets = defaultdict(list)
+    for operation in program.walk_operations():
+        for source, target in _list_edges(operation):
+            targets[source].append(target)
     pending = list(inputs)
     while pending:
-        for variable in pending:
-            variable.is_varying = True
-        pending = [target for source, target in edges if source.is_varying > target.is_varying]
+        variable = pending.pop()
+        variable.is_varying = True
+        pending += targets.pop(variable, [])
     return any(
         (operation.name == "cond" and operation.inputs[0].is_varying)
         or (operation.name == "while" and operation.bodies[0].results[0].is_varying)
@@ -119,6 +135,7 @@ def _build_body(jaxpr: Any, arguments: list[Variable], inputs: list[Variable]) -
     """Inline `jaxpr` with its inputs bound to `arguments`, and remove dead code."""
     operations: list[Operation] = []
     results = _inline_jaxpr(jaxpr, arguments, operations)
+    _guard_loops(operations)
     live, retained = set(results), []
     for operation in reversed(operations):
         if operation.has_effects or live.intersection(operation.outputs):
@@ -129,43 +146,55 @@ def _build_body(jaxpr: Any, arguments: list[Variable], inputs: list[Variable]) -
 
 def _inline_jaxpr(jaxpr: Any, arguments: list[Variable], operations: list[Operation]) -> Any:
     """Append the equations of `jaxpr` to `operations`, and return its results."""
-    constants, jaxpr = getattr(jaxpr, "consts", ()), getattr(jaxpr, "jaxpr", jaxpr)
     variables = dict(zip(jaxpr.invars, arguments, strict=True))
-    for variable, value in zip(jaxpr.constvars, constants, strict=True):
+    for variable, value in zip(jaxpr.constvars, jaxpr.consts, strict=True):
         variables[variable] = Variable.from_aval(variable.aval, value)
 
     def read(x: Any) -> Variable:
         return Variable.from_aval(x.aval, x.val) if isinstance(x, Literal) else variables[x]
 
     for equation in jaxpr.eqns:
-        name, params = equation.primitive.name, equation.params
         inputs = [*map(read, equation.invars)]
-        if name == "jit" and params["name"] == "_multiply_uint32_high" and not inputs[1].shape:
-            name = "multiply_high"
-        if name in _CALLS:
-            callee = params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"]
-            start, outputs = len(operations), _inline_jaxpr(callee, inputs, operations)
-            if params.get("name") == "run_guarded":
-                _guard_loops(*operations[start:])
-        else:
-            outputs = [Variable.from_aval(x.aval) for x in equation.outvars]
-            operation = _build_operation(name, params, inputs, outputs)
+        outputs = [Variable.from_aval(x.aval) for x in equation.outvars]
+        callee, inputs = _find_callee(equation, inputs)
+        if callee is None:
+            operation = _build_operation(equation.primitive.name, equation.params, inputs, outputs)
             operations += [*_hoist_invariants(operation), operation]
+        else:
+            outputs = _inline_jaxpr(callee, inputs, operations)
         variables.update(zip(equation.outvars, outputs, strict=True))
     return [*map(read, jaxpr.outvars)]
 
 
-def _guard_loops(*operations: Operation) -> None:
-    """Make each loop in the final `cond` of `operations` also test that `cond`'s predicate."""
-    *predicate, branch = operations
-    is_clear = next(x.outputs[0] for x in predicate if x.name == "eq")
-    for loop in [x for x in branch.bodies[1].walk_operations() if x.name == "while"]:
-        condition, result = loop.bodies[0], Variable((), np.dtype(bool))
-        conjunction = Operation("and", {}, [*condition.results, is_clear], [result])
-        condition.operations += [*predicate, conjunction]
-        condition.results = [result]
-    for operation in [branch, *branch.bodies[1].walk_operations()]:
-        vars(operation).pop("captures", None)  # the cached value lacks the predicate's Ref
+def _find_callee(equation: Any, inputs: list[Variable]) -> tuple[Any, list[Variable]]:
+    """Return the jaxpr to inline for `equation`, or None, and those of `inputs` that it takes."""
+    name, params = equation.primitive.name, equation.params
+    if name in _CALLS:
+        return params["call_jaxpr" if "call_jaxpr" in params else "jaxpr"], inputs
+    if name == "kernel" and not params["signature"].grid:
+        return params["signature"].jaxpr, inputs
+    if name == "custom_linear_solve":  # the other jaxprs and their constants serve derivatives
+        counts = params["const_lengths"]
+        constants = inputs[counts.matvec + counts.vecmat :][: counts.solve]
+        return params["jaxprs"].solve, constants + inputs[sum(counts) :]
+    if None in (platforms := params.get("branches_platforms") or ()):  # `lax.platform_dependent`
+        return params["branches"][platforms.index(None)], inputs[1:]
+    return decompose(equation), inputs
+
+
+def _guard_loops(operations: list[Operation]) -> None:
+    """Make each loop in the `cond` after a `guard` also test that guard: see `call_until_set`."""
+    for index in [i for i, x in enumerate(operations) if x.name == "guard"]:
+        start = max(i for i, x in enumerate(operations[:index]) if x.name == "get")
+        predicate = operations[start : index + 1]
+        branch = next(x for x in operations[index:] if x.name == "cond")
+        for loop in [x for x in branch.bodies[1].walk_operations() if x.name == "while"]:
+            condition, result = loop.bodies[0], Variable((), np.dtype(bool))
+            conjunction = Operation("and", {}, condition.results + predicate[-1].outputs, [result])
+            condition.operations += [*predicate, conjunction]
+            condition.results = [result]
+        for operation in [branch, *branch.bodies[1].walk_operations()]:
+            vars(operation).pop("captures", None)  # the cached value lacks the guard's Ref
 
 
 def _hoist_invariants(loop: Operation) -> list[Operation]:
@@ -175,7 +204,7 @@ def _hoist_invariants(loop: Operation) -> list[Operation]:
     body, hoisted, retained = loop.bodies[-1], [], []
     variant = {*loop.outputs, *body.inputs}
     for operation in body.operations:
-        if operation.bodies or operation.name in _REF_ACCESSES or variant & {*operation.inputs}:
+        if operation.bodies or operation.name in REF_ACCESSES or variant & {*operation.inputs}:
             variant.update(operation.outputs)
             retained.append(operation)
         else:
@@ -196,17 +225,36 @@ def _build_operation(
         inputs = inputs[:1]
     elif name == "while":
         middle, end = params["cond_nconsts"], params["cond_nconsts"] + params["body_nconsts"]
+        build_condition = partial(_build_body, params["cond_jaxpr"], inputs[:middle] + outputs, [])
         bodies = [
-            _build_body(params["cond_jaxpr"], inputs[:middle] + outputs, []),
+            build_condition(),
             _build_body(params["body_jaxpr"], inputs[middle:end] + outputs, []),
         ]
+        if bodies[0].results[0].shape:  # under `vmap`
+            bodies = [_reduce_mask(bodies[0]), _mask_body(build_condition(), bodies[1], outputs)]
         inputs = inputs[end:]
     elif name == "scan":
-        if "ft_in" in params:  # since JAX 0.11
-            constant_count, carry_count, _ = map(len, params["ft_in"].unpack())
-        else:
-            constant_count, carry_count = params["num_consts"], params["num_carry"]
+        constant_count, carry_count, _ = map(len, params["ft_in"].unpack())
         constants, inputs = inputs[:constant_count], inputs[constant_count:]
         rows = [Variable(x.shape[1:], x.dtype) for x in inputs[carry_count:]]
         bodies = [_build_body(params["jaxpr"], constants + outputs[:carry_count] + rows, rows)]
     return Operation(name, params, inputs, outputs, bodies)
+
+
+def _reduce_mask(condition: Program) -> Program:
+    """Return a program that tests whether any element of the result of `condition` is true."""
+    (mask,), result = condition.results, Variable((), np.dtype(bool))
+    reduction = Operation("reduce_or", {"axes": range(len(mask.shape))}, [mask], [result])
+    return Program([], [*condition.operations, reduction], [result])
+
+
+def _mask_body(condition: Program, body: Program, carry: list[Variable]) -> Program:
+    """Return a loop body that updates `carry` only where the result of `condition` is true."""
+    (mask,), program = condition.results, Program([], condition.operations + body.operations, [])
+    params = {"broadcast_dimensions": range(len(mask.shape))}
+    for old, new in zip(carry, body.results, strict=True):
+        selector, result = Variable(old.shape, mask.dtype), Variable(old.shape, old.dtype)
+        program.operations.append(Operation("broadcast_in_dim", params, [mask], [selector]))
+        program.operations.append(Operation("select_n", {}, [selector, old, new], [result]))
+        program.results.append(result)
+    return program

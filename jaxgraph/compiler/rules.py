@@ -1,18 +1,17 @@
-"""The table of rules, by the name of the JAX primitive. A function with any other runs in XLA."""
+"""The table of rules, by the name of the JAX primitive. `decompositions.py` adds to its reach."""
 
 import math
 import operator
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 from jax.lax import RoundingMethod
 
-from jaxgraph.compiler import arithmetic, indexing, loops, refs, views
+from jaxgraph.compiler import arithmetic, indexing, loops, refs, trigonometry, views
 from jaxgraph.compiler.emitter import Emitter, Rule
 from jaxgraph.compiler.errors import UnsupportedError
 from jaxgraph.compiler.indexing import define_scatter
-from jaxgraph.compiler.loops import define_reduction
+from jaxgraph.compiler.loops import define_cumulative, define_reduction
 from jaxgraph.compiler.program import Operation
 from jaxgraph.compiler.tensors import Index, Tensor
 from jaxgraph.compiler.values import ComplexValue, Value, call_once_if_uniform
@@ -44,10 +43,8 @@ def _emit_identity(emitter: Emitter, operation: Operation, *operands: Tensor) ->
     return list(operands)
 
 
-def _reinterpret_bits(x: Value, dtype: Any) -> Value:
-    if dtype.itemsize != x.dtype.itemsize:
-        raise UnsupportedError("no rule for a bitcast that changes the width")
-    return x.view(dtype)
+def _multiply_add(x: Value, y: Value, z: Value) -> Value:
+    return x.call("fma", y, z)
 
 
 def _round_to_integer(x: Value, method: RoundingMethod) -> Value:
@@ -61,13 +58,15 @@ RULES: dict[str, Rule] = {
     "add": define_elementwise(operator.add),
     "add_any": define_elementwise(arithmetic.add),
     "and": define_elementwise(operator.and_),
-    "bitcast_convert_type": define_elementwise(_reinterpret_bits, "new_dtype"),
     "ceil": define_elementwise(lambda x: x.call("ceil")),
     "clamp": define_elementwise(lambda low, x, high: arithmetic.clip(x, low, high)),
+    "clz": define_elementwise(arithmetic.count_leading_zeros, cost=4),
     "convert_element_type": define_elementwise(lambda x, dtype: x.astype(dtype), "new_dtype"),
     "div": define_elementwise(arithmetic.divide, cost=4),
     "eq": define_elementwise(operator.eq),
     "floor": define_elementwise(lambda x: x.call("floor")),
+    "fma": define_elementwise(_multiply_add),
+    "fmuladd": define_elementwise(_multiply_add),
     "ge": define_elementwise(operator.ge),
     "gt": define_elementwise(operator.gt),
     "integer_pow": define_elementwise(arithmetic.integer_power, "y"),
@@ -77,7 +76,7 @@ RULES: dict[str, Rule] = {
     "max": define_elementwise(arithmetic.maximum),
     "min": define_elementwise(arithmetic.minimum),
     "mul": define_elementwise(operator.mul),
-    "multiply_high": define_elementwise(arithmetic.multiply_high, cost=2),
+    "mulhi": define_elementwise(arithmetic.multiply_high, cost=2),
     "ne": define_elementwise(operator.ne),
     "neg": define_elementwise(operator.neg),
     "not": define_elementwise(operator.invert),
@@ -102,13 +101,25 @@ RULES: dict[str, Rule] = {
     "imag": define_elementwise(lambda x: x.imag, cost=0),
     "real": define_elementwise(lambda x: x.real, cost=0),
     # Elementary functions.
+    "atan2": _define_series(trigonometry.atan2),
+    "cbrt": _define_series(arithmetic.cbrt),
+    "cos": _define_series(trigonometry.cos),
     "exp": _define_series(arithmetic.exp),
+    "exp2": _define_series(arithmetic.exp2),
     "expm1": _define_series(arithmetic.expm1),
     "log": _define_series(arithmetic.log),
     "log1p": _define_series(arithmetic.log1p),
+    "log2": _define_series(arithmetic.log2),
     "logistic": _define_series(lambda x: 1 / (1 + arithmetic.exp(-x))),
     "pow": _define_series(partial(call_once_if_uniform, arithmetic.power)),
+    "sin": _define_series(trigonometry.sin),
+    "tan": _define_series(trigonometry.tan),
     "tanh": _define_series(arithmetic.tanh),
+    # Bits. A key is one uint64.
+    "bitcast_convert_type": views.emit_bitcast,
+    "random_clone": _emit_identity,
+    "random_unwrap": views.emit_bitcast,
+    "random_wrap": views.emit_bitcast,
     # Shapes and indices.
     "broadcast_in_dim": define_view(views.map_broadcast),
     "concatenate": views.emit_concatenate,
@@ -116,6 +127,7 @@ RULES: dict[str, Rule] = {
     "dynamic_slice": indexing.emit_dynamic_slice,
     "dynamic_update_slice": indexing.emit_dynamic_update,
     "gather": indexing.emit_gather,
+    "guard": _emit_identity,
     "iota": views.emit_iota,
     "optimization_barrier": _emit_identity,
     "pad": views.emit_pad,
@@ -124,6 +136,10 @@ RULES: dict[str, Rule] = {
     "rev": define_view(views.map_reverse),
     "scatter": define_scatter(lambda old, new: new),
     "scatter-add": define_scatter(arithmetic.add),
+    "scatter-max": define_scatter(arithmetic.maximum),
+    "scatter-min": define_scatter(arithmetic.minimum),
+    "scatter-mul": define_scatter(operator.mul),
+    "scatter-sub": define_scatter(operator.sub),
     "slice": define_view(views.map_slice),
     "split": views.emit_split,
     "squeeze": views.emit_reshape,
@@ -140,7 +156,11 @@ RULES: dict[str, Rule] = {
     "swap": refs.emit_set,
     # Loops.
     "cond": loops.emit_cond,
-    "cumsum": loops.emit_cumsum,
+    "cumlogsumexp": define_cumulative(arithmetic.log_add_exp),
+    "cummax": define_cumulative(arithmetic.maximum),
+    "cummin": define_cumulative(arithmetic.minimum),
+    "cumprod": define_cumulative(operator.mul),
+    "cumsum": define_cumulative(operator.add),
     "dot_general": loops.emit_dot,
     "reduce_and": define_reduction(operator.and_),
     "reduce_max": define_reduction(arithmetic.maximum),
@@ -148,6 +168,7 @@ RULES: dict[str, Rule] = {
     "reduce_or": define_reduction(operator.or_),
     "reduce_prod": define_reduction(operator.mul),
     "reduce_sum": define_reduction(loops.add_in_any_order),
+    "reduce_xor": define_reduction(operator.xor),
     "scan": loops.emit_scan,
     "sort": loops.emit_sort,
     "while": loops.emit_while,

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jaxgraph.compiler.keys import is_key_dtype
+
 
 class GridAxis(NamedTuple):
     """One `vmap`: its size, and its position in each input (None if unmapped) and output."""
@@ -37,12 +39,12 @@ class Signature:
         output_axes = (*input_axes[: self.state_count], *[0] * other_count)
         return replace(self, grid=(*self.grid, GridAxis(size, tuple(input_axes), output_axes)))
 
+    def get_output_shapes(self) -> list[tuple[int, ...]]:
+        outputs = zip(self.jaxpr.out_avals, self.list_parameter_axes(), strict=False)
+        return [self.add_grid(x.shape, axes) for x, axes in outputs]
+
     def get_output_types(self) -> list[jax.ShapeDtypeStruct]:
-        outputs = zip(self.jaxpr.outvars, self.list_parameter_axes(), strict=False)
-        return [
-            jax.ShapeDtypeStruct(self.add_grid(x.aval.shape, axes), x.aval.dtype)
-            for x, axes in outputs
-        ]
+        return [*map(_get_buffer_type, self.get_output_shapes(), self.jaxpr.out_avals)]
 
     def list_parameter_axes(self) -> list[list[int | None]]:
         """Return the position of each grid axis in each output, then in each read-only input."""
@@ -57,3 +59,10 @@ class Signature:
             if axis is not None:
                 sizes.insert(axis, size)
         return tuple(sizes)
+
+
+def _get_buffer_type(shape: tuple[int, ...], aval: Any) -> jax.ShapeDtypeStruct:
+    """Return the type in memory, where a key is two uint32 words."""
+    if is_key_dtype(aval.dtype):
+        return jax.ShapeDtypeStruct((*shape, 2), "uint32")
+    return jax.ShapeDtypeStruct(shape, aval.dtype)

@@ -1,7 +1,9 @@
 """Rules that rearrange elements by a static pattern: views, reshapes, concatenation and padding."""
 
 import math
+import operator
 from collections.abc import Callable
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -60,6 +62,26 @@ def emit_reshape(emitter: Emitter, operation: Operation, x: Tensor) -> Tensor:
         return x.read(unravel_index(sum(i * stride for i, stride in terms), x.shape))
 
     return emitter.derive(output, read, [x])
+
+
+def emit_bitcast(emitter: Emitter, operation: Operation, x: Tensor) -> Tensor:
+    """Reinterpret the bits. The narrower type has one more axis, with the low bits first."""
+    (output,) = operation.outputs
+    source, target = (np.dtype(f"u{y.dtype.itemsize}") for y in (x, output))
+
+    def read(index: Index) -> Value:
+        if source == target:
+            return x.read(index).view(output.dtype)
+        if source.itemsize > target.itemsize:
+            shift = emitter.builder.make_constant(8 * target.itemsize, INT32) * index[-1]
+            bits = x.read(index[:-1]).view(source) >> shift.astype(source)
+            return bits.astype(target).view(output.dtype)
+        parts = (x.read([*index, i]).view(source).astype(target) for i in range(x.shape[-1]))
+        shifted = (part << 8 * source.itemsize * i for i, part in enumerate(parts))
+        return reduce(operator.or_, shifted).view(output.dtype)
+
+    x = emitter.materialize(x) if math.prod(output.shape) > x.size else x
+    return emitter.derive(output, read, [x], cost=1, is_elementwise=source == target)
 
 
 def emit_iota(emitter: Emitter, operation: Operation) -> Tensor:

@@ -1,7 +1,7 @@
 """Precision control: float64 for concrete values, and the caller's precision for tracers."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import wraps
 from inspect import Parameter, signature
 from typing import Any, cast
@@ -62,3 +62,11 @@ def cast_to_float32(value: NumericArray) -> ResultArray:
     if is_traced(value):
         return cast(ResultArray, value.astype(np.float32))
     return np.array(value, np.float32)
+
+
+def use_full_matmul_precision() -> AbstractContextManager[Any]:
+    """Return a context in which a GPU does not round the float32 operands of `@` to TF32.
+
+    A precision that the user has set, as an argument or as the default, takes precedence.
+    """
+    return jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import ArrayLike
 
 from jaxgraph.core.validation import raise_value_error
@@ -89,15 +89,13 @@ class UInt64Pair(NamedTuple):
         """Return floor(self * count / 2^64): an int32 in [0, count), with bias < count / 2^64."""
         count = _to_uint32(count)
         middle = self.high * count
-        carry = middle + _multiply_uint32_high(self.low, count) < middle
-        return (_multiply_uint32_high(self.high, count) + _to_uint32(carry)).astype("int32")
+        carry = middle + lax.mulhi(self.low, count) < middle
+        return (lax.mulhi(self.high, count) + _to_uint32(carry)).astype("int32")
 
     def get_unused_bits(self, count: ArrayLike) -> "UInt64Pair":
         """Return self * count mod 2^64: a second draw, independent of `to_bounded_int(count)`."""
         count = _to_uint32(count)
-        return UInt64Pair(
-            self.high * count + _multiply_uint32_high(self.low, count), self.low * count
-        )
+        return UInt64Pair(self.high * count + lax.mulhi(self.low, count), self.low * count)
 
 
 def validate_key(key: Any, function_name: str) -> UInt64Pair:
@@ -129,14 +127,3 @@ def _encrypt_counter(high: Array, low: Array, x: Array, y: Array) -> tuple[Array
             y = (y << shift | y >> 32 - shift) ^ x
         x, y = x + keys[i % 3], y + keys[(i + 1) % 3] + i
     return x, y
-
-
-@jax.jit
-def _multiply_uint32_high(a: Array, b: Array) -> Array:
-    """Return the high 32 bits of the product of uint32 `a` and `b`, without 64-bit types.
-
-    The kernel compiler recognises this name, and emits one multiplication.
-    """
-    a1, a0, b1, b0 = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
-    cross_term = a1 * b0 + (a0 * b0 >> 16)
-    return a1 * b1 + (cross_term >> 16) + (a0 * b1 + (cross_term & 0xFFFF) >> 16)

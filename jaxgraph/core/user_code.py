@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxgraph.core.fingerprint import compute_digest, get_primitive_names
-from jaxgraph.core.precision import is_traced
+from jaxgraph.core.precision import is_traced, use_full_matmul_precision
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,9 @@ class UserCode:
         JAX reuses its conversion of a NumPy array while any cached program holds that conversion,
         and so would ignore a later write to the array.
         """
-        jaxpr, outputs = jax.make_jaxpr(
-            lambda: function(self.value, *arguments), return_shape=True
-        )()
+        with use_full_matmul_precision():
+            trace = jax.make_jaxpr(lambda: function(self.value, *arguments), return_shape=True)
+            jaxpr, outputs = trace()
         constants = [
             x if isinstance(x, jax.Array) or is_traced(x) else np.array(x) for x in jaxpr.consts
         ]

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 from jax import Array, errors
 from jax.typing import ArrayLike
 
+from jaxgraph.core.precision import use_full_matmul_precision
+
 _TRACING_ERRORS = (
     errors.TracerArrayConversionError,
     errors.TracerIntegerConversionError,
@@ -33,7 +35,8 @@ def call_user_function(
 ) -> Any:
     """Call `function`, and convert a JAX tracing error to a `ValueError` that names `name`."""
     try:
-        return function(*arguments, **keywords)
+        with use_full_matmul_precision():
+            return function(*arguments, **keywords)
     except _TRACING_ERRORS as error:
         hint = "write it with jax.numpy, with `jnp.where` for `if` and JAX arrays for tables"
         raise ValueError(f"{format_function(name, function)} cannot be traced: {hint}.") from error

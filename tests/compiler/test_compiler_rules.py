@@ -16,7 +16,7 @@ from jaxgraph.compiler.rules import RULES
 from jaxgraph.core.precision import use_x64
 from jaxgraph.core.streams import UInt64Pair
 
-pytestmark = [pytest.mark.core, pytest.mark.usefixtures("forbid_xla_fallback")]
+pytestmark = pytest.mark.core
 
 SEEDS = st.integers(0, 2**32 - 1)
 FLOATS, SIGNED, UNSIGNED = ["float32", "float64"], ["int8", "int32", "int64"], ["uint16", "uint32"]
@@ -41,6 +41,14 @@ def list_elementwise_functions(dtype):
         exact["rint"] = lambda x, y: jnp.rint(x)
         for name in "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "logistic", "tanh":
             rounded[name] = lambda x, y, name=name: getattr(lax, name)(x)
+        for name in "sin", "cos", "tan", "cbrt":
+            rounded[name] = lambda x, y, name=name: getattr(lax, name)(x)
+        exact["rem"], rounded["atan2"] = lax.rem, lax.atan2
+        # Older JAX computes exp(x * log(2)), whose error grows with x.
+        rounded["exp2"] = lambda x, y: lax.exp2(jnp.clip(x, -4, 4))
+        rounded["log2"] = lambda x, y: jnp.log2(x)
+        for name in sorted({"fma", "fmuladd"} & {*dir(lax)}):  # since JAX 0.12
+            exact[name] = lambda x, y, name=name: getattr(lax, name)(x, y, y)
         rounded |= {"div": lax.div, "inverse square": lambda x, y: x**-2}
         rounded["tanh derivative"] = lambda x, y: jax.grad(jnp.tanh)(jnp.clip(x, -0.5, 0.5))
         rounded |= {"pow": lax.pow}
@@ -53,7 +61,8 @@ def list_elementwise_functions(dtype):
         ).to_bounded_int(y)
     if dtype in SIGNED + UNSIGNED:
         binary += ["div", "rem", "shift_left", "shift_right_logical", "shift_right_arithmetic"]
-        unary += ["population_count"]
+        unary += ["population_count", "clz"]
+        binary += ["mulhi"] * (dtype != "int64")
     exact |= {name: getattr(lax, name) for name in binary}
     exact |= {name: lambda x, y, name=name: getattr(lax, name)(x) for name in unary}
     return exact, rounded
@@ -148,6 +157,10 @@ def update_refs(x, y, i):
     return jax.ref.freeze(ref)
 
 
+def stack_words(x, y):
+    return jnp.uint32(jnp.stack([abs(x), abs(y)], -1))
+
+
 # Each maps two square arrays and an index to a square array. Small integers keep floats exact.
 OPERATIONS = {
     "arithmetic": lambda x, y, i: jnp.where(x > y, x - y, 2 * y + i),
@@ -169,6 +182,8 @@ OPERATIONS = {
     "scatter": lambda x, y, i: x.at[:, jnp.stack([i, i + 1])].set(y[:, :2], mode="drop"),
     "scatter add": lambda x, y, i: x.at[jnp.int32(y[0])].add(x),
     "clipped scatter": lambda x, y, i: x.at[i, jnp.int32(x[0])].add(y[0], mode="clip"),
+    "scatter extremes": lambda x, y, i: x.at[jnp.int32(y[0])].max(y) - x.at[jnp.int32(y[1])].min(y),
+    "scatter product": lambda x, y, i: x.at[i].multiply(y[0]).at[jnp.int32(y[0])].subtract(y),
     "sum": lambda x, y, i: x.sum(0) + y.sum() - x,
     "extremes": lambda x, y, i: x.max(1, keepdims=True) - y.min(0),
     "product": lambda x, y, i: jnp.sign(x + 0.5).prod(0) * y,
@@ -176,8 +191,16 @@ OPERATIONS = {
     "matrix product": lambda x, y, i: x @ y.T,
     "batched product": lambda x, y, i: jnp.einsum("ij,ij->i", x, y) + x[0] @ y[1] + y,
     "cumulative sum": lambda x, y, i: x.cumsum(1) + lax.cumsum(y, 0, reverse=True),
+    "cumulative extremes": lambda x, y, i: lax.cummax(x, 1) - lax.cummin(y, 0, reverse=True),
+    "cumulative product": lambda x, y, i: jnp.sign(x + 0.5).cumprod(0) * y,
+    "parity": lambda x, y, i: x + lax.reduce_xor(jnp.int32(y), [0]),
+    "bitcast": lambda x, y, i: jnp.float32(jnp.int32(x).view("int8")[::-1].view("int32")) + y,
+    "keys": lambda x, y, i: jnp.float32(
+        jax.random.key_data(jax.random.clone(jax.random.wrap_key_data(stack_words(x, y)).T[::-1]))
+    )[..., 1],
     "complex parts": lambda x, y, i: (z := lax.complex(x, y).conj() * 1j).real - 2 * z.imag,
     "sort": lambda x, y, i: jnp.sort(x, 0) + y,
+    "sort by key": lambda x, y, i: lax.sort((x // 4, y // 4, x + y), num_keys=2)[2],
     "identities": lambda x, y, i: jnp.copy(lax.stop_gradient(lax.optimization_barrier((x, y))[1])),
     "gradient": lambda x, y, i: jax.grad(lambda x: (jax.nn.relu(x) * x * y).sum())(x),
     "branch": lambda x, y, i: lax.switch(i, [lambda: x, lambda: y.at[0].add(1), lambda: x - y]),
@@ -185,6 +208,9 @@ OPERATIONS = {
         lambda c: c[0] < 3, lambda c: (c[0] + 1, c[2].T, c[1] - c[2] + x), (0, x, y)
     )[1],
     "variable loop": lambda x, y, i: lax.fori_loop(0, i, lambda j, x: x.at[j].add(x[0] + y[j]), x),
+    "batched loop": lambda x, y, i: jax.vmap(
+        lambda x, y: lax.fori_loop(0, jnp.int32(y[0]) % 4, lambda j, x: x + y[::-1] - j, x)
+    )(x, y),
     "scan": lambda x, y, i: sum(lax.scan(lambda c, row: (c.at[0].add(row), c[0]), x, x)),
     "reverse scan": lambda x, y, i: lax.scan(lambda c, r: (r - c, c), x[0], y, reverse=True)[1],
 }
@@ -255,6 +281,40 @@ def test_sort_puts_nan_last():
     np.testing.assert_array_equal(run_as_kernel(jnp.sort)(x), np.sort(x))
 
 
+@pytest.mark.parametrize("size", [0, 1, 5, 16, 33, 200])
+def test_sort_is_stable(size, backend):
+    values = np.float32([np.nan, -np.inf, -1, -0.0, 0, 1, np.inf])
+    x = np.random.default_rng(size).choice(values, (20, size))
+    actual = jax.vmap(run_as_kernel(jnp.argsort))(x)
+    np.testing.assert_array_equal(actual, np.argsort(x, kind="stable"))
+
+
+def sum_exponentials(x):
+    return lax.cumlogsumexp(x, 0, reverse=True)
+
+
+def test_a_cumulative_log_sum_matches_xla(backend):
+    x = np.random.default_rng(0).choice(make_edge_values("float32"), (200, 3))
+    actual = jax.vmap(run_as_kernel(sum_exponentials))(x)
+    np.testing.assert_allclose(actual, jax.vmap(sum_exponentials)(x), 1e-6, 1e-7)
+
+
+@pytest.mark.parametrize(("dtype", "rtol"), [("float32", 4e-7), ("float64", 1e-15)])
+def test_functions_with_range_reduction_are_accurate_for_any_exponent(dtype, rtol, backend):
+    def reduce_range(x, y):
+        return jnp.sin(x), jnp.cos(x), jnp.tan(x), lax.rem(x, y), jnp.exp2(jnp.fmod(x, 100))
+
+    rng, limits = np.random.default_rng(0), np.finfo(dtype)
+    x, y = np.ldexp(rng.uniform(-1, 1, (2, 4000)), rng.integers(-9, limits.maxexp + 1, (2, 4000)))
+    x[:2000] = np.rint(2 ** rng.uniform(0, 50, 2000)) * (np.pi / 2)  # results near 0
+    x, y = x.astype(dtype), y.astype(dtype)
+    with use_x64(True):
+        actual = jax.vmap(run_as_kernel(reduce_range))(x, y)
+    x, y = np.float64([x, y])
+    expected = np.sin(x), np.cos(x), np.tan(x), np.fmod(x, y), np.exp2(np.fmod(x, 100))
+    np.testing.assert_allclose(actual, expected, rtol)
+
+
 @pytest.mark.filterwarnings("ignore:Explicitly requested dtype")
 def test_every_rule_is_tested():
     def trace_all():
@@ -262,14 +322,14 @@ def test_every_rule_is_tested():
             for group in list_elementwise_functions(dtype):
                 for function in group.values():
                     yield jax.make_jaxpr(function)(*np.ones(2, dtype))
+        yield jax.make_jaxpr(sum_exponentials)(np.ones(3))
         for function in (*OPERATIONS.values(), update_refs):
             yield jax.make_jaxpr(function)(np.ones((3, 3)), np.ones((3, 3)), 1)
 
-    jaxprs = [closed.jaxpr for closed in trace_all()]
-    open_jaxprs = [x.replace(constvars=[], invars=[*x.constvars, *x.invars]) for x in jaxprs]
+    open_jaxprs = [x.replace(constvars=[], invars=[*x.constvars, *x.invars]) for x in trace_all()]
     programs = map(build_program, open_jaxprs)
     used = {operation.name for program in programs for operation in program.walk_operations()}
-    # Older JAX has no such primitives. `pvary` needs a mesh: see test_kernels.py.
-    recent_primitives = "stack", "tile", "unstack", "one_minus_square"
+    # Older JAX has no such primitives. test_kernels.py tests `pvary` and `guard`.
+    recent_primitives = "fma", "fmuladd", "log2", "one_minus_square"
     missing = {name for name in recent_primitives if not hasattr(lax, f"{name}_p")}
-    assert set(RULES) - used <= missing | {"pvary"}
+    assert set(RULES) - used <= missing | {"pvary", "guard"}

@@ -1,6 +1,5 @@
 """Complex numbers in kernels, against XLA."""
 
-import logging
 from functools import partial
 
 import jax
@@ -11,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
 
-from jaxgraph.compiler import backends, call_kernel
+from jaxgraph.compiler import FallbackWarning, backends, call_kernel
+from jaxgraph.compiler.decompositions import COMPLEX_FUNCTIONS
 from jaxgraph.core.precision import use_x64
 
 pytestmark = pytest.mark.usefixtures("disable_xla_optimizations")
@@ -50,7 +50,6 @@ def transform_arrays(state, rows, index):
 
 
 @pytest.mark.core
-@pytest.mark.usefixtures("forbid_xla_fallback")
 @pytest.mark.parametrize(("dtype", "rtol"), [("complex64", 3e-6), ("complex128", 1e-14)])
 def test_elementwise_rules_match_xla(dtype, rtol, backend):
     def apply_all(x, y):
@@ -75,7 +74,6 @@ def test_elementwise_rules_match_xla(dtype, rtol, backend):
 
 
 @pytest.mark.core
-@pytest.mark.usefixtures("forbid_xla_fallback")
 @pytest.mark.parametrize(("size", "lane_count", "index_axis"), [(2, 1, 0), (3, 5, 0), (9, 8, None)])
 def test_array_rules_match_xla(size, lane_count, index_axis, backend):
     rng = np.random.default_rng(0)
@@ -88,14 +86,32 @@ def test_array_rules_match_xla(size, lane_count, index_axis, backend):
     jax.tree.map(np.testing.assert_array_equal, actual, expected)
 
 
-@pytest.mark.parametrize(
-    "function", [jnp.exp, jnp.log, jnp.sqrt, jnp.tanh, jnp.sign, jnp.sort, jnp.max, lambda x: x**x]
-)
-def test_an_unsupported_function_runs_in_xla(function, caplog):
-    with caplog.at_level(logging.INFO, "jaxgraph.compiler"), use_x64(True):
+@pytest.mark.core
+@pytest.mark.parametrize(("dtype", "rtol"), [("complex64", 1e-5), ("complex128", 1e-13)])
+def test_elementary_functions_match_xla(dtype, rtol, backend):
+    def apply_all(z):
+        names = [*COMPLEX_FUNCTIONS, "asin", "atanh"]
+        results = {name: getattr(lax, name)(*[z] * (1 + (name == "pow"))) for name in names}
+        return results | {"angle": jnp.angle(z)}
+
+    rng = np.random.default_rng(0)
+    z = 10 ** rng.uniform(-8, 1, 200) * 1j ** rng.uniform(0, 4, 200)
+    z = np.append(z, [0, 1, 1j, -4, complex(-4, -0.0), 1 + 1e-3j, np.nan]).astype(dtype)
+    with use_x64(True):
+        actual, expected = (jax.jit(jax.vmap(f))(z) for f in (run_as_kernel(apply_all), apply_all))
+    expected["sinh"] = np.sinh(z)  # XLA loses the real part near 0
+    for name, values in jax.device_get(expected).items():
+        is_finite = np.isfinite(values)
+        np.testing.assert_array_equal(np.isfinite(actual[name]), is_finite, name)
+        result = np.asarray(actual[name])[is_finite]
+        np.testing.assert_allclose(result, values[is_finite], rtol, err_msg=name)
+
+
+@pytest.mark.parametrize("function", [jnp.sort, jnp.max])
+def test_an_ordering_runs_in_xla(function):
+    with pytest.warns(FallbackWarning, match="complex numbers"), use_x64(True):
         x = jnp.array([1 + 2j, -0.5j, 1 - 1j])
         np.testing.assert_allclose(run_as_kernel(function)(x), function(x), 1e-12)
-    assert "runs in XLA" in caplog.text
 
 
 @pytest.mark.parametrize("dtype", ["complex64", "complex128"])

@@ -1,8 +1,8 @@
 """Kernels as JAX operations: transformations, fallbacks, devices and sizes."""
 
-import logging
 import subprocess
 import sys
+import warnings
 from functools import partial
 
 import jax
@@ -17,6 +17,7 @@ import jaxgraph as jg
 from jaxgraph.compiler import (
     call_kernel,
     call_ref_kernel,
+    call_until_set,
     for_range,
     map_sequentially_on_cpu,
     rules,
@@ -46,7 +47,6 @@ def draw_normals(*shapes):
     return [random.normal(size=shape).astype("float32") for shape in shapes]
 
 
-@pytest.mark.usefixtures("forbid_xla_fallback")
 @pytest.mark.parametrize("lane_count", [1, 3, 16, 37])
 @pytest.mark.parametrize("state_size", [3, 600])
 def test_nested_vmaps_match_xla(lane_count, state_size):
@@ -93,9 +93,12 @@ from jaxgraph.compiler import call_kernel
 jax.config.update("jax_num_cpu_devices", 4)
 mesh = jax.sharding.Mesh(np.array(jax.devices("cpu")).reshape(2, 2), ("a", "b"))
 
+def draw_integers(seed):
+    return jax.random.randint(jax.random.key(seed.astype(int)), [3], 0, 9)
+
 def scale_rows(call, x, y, rate):
     def advance(x, _):
-        return call(lambda x, rate: (x * rate + y, None), x, rate)
+        return call(lambda x, rate: (x * rate + y + draw_integers(rate), None), x, rate)
     return jax.lax.psum(jax.lax.scan(advance, x, length=3)[0], "a")
 
 specs = {"in_specs": (jax.P("a", "b"), jax.P("b"), jax.P()), "out_specs": jax.P(None, "b")}
@@ -122,7 +125,6 @@ def test_a_kernel_runs_under_shard_map():
     assert subprocess.run([sys.executable, "-c", SHARD_MAP_SCRIPT]).returncode == 0
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="older JAX rejects the loop itself")
 def test_track_runs_under_explicit_sharding():
     assert subprocess.run([sys.executable, "-c", EXPLICIT_SHARDING_SCRIPT]).returncode == 0
 
@@ -141,28 +143,52 @@ def test_forward_derivatives_match_xla():
 @pytest.mark.parametrize(
     ("function", "reason"),
     [
-        (jnp.sin, "primitive sin"),
-        (lambda x: jnp.float32(jnp.float16(x)), "type"),
-        (lambda x: x + jax.random.normal(jax.random.key(0), x.shape), "type"),
-        (lambda x: x + jnp.exp(x[:1] * jnp.arange(2e5) / 2e5).cumsum()[:3], "bytes of stack"),
+        (lambda x: jnp.fft.fft(x).real, "primitive fft"),
+        (lambda x: jnp.float32(jnp.float16(x)), "type float16"),
+        (lambda x: x + (jax.random.uniform(jax.random.key(0, impl="rbg")) < 1), "key<rbg>"),
+        (lambda x: jnp.linalg.eigvalsh(jnp.diag(x)), "primitive eigh"),
     ],
 )
-def test_an_unsupported_function_runs_in_xla(function, reason, caplog):
+def test_an_unsupported_function_warns_and_runs_in_xla(function, reason):
     (x,) = draw_normals((5, 3))
-    with caplog.at_level(logging.INFO, "jaxgraph.compiler"):
+    with pytest.warns(jg.FallbackWarning, match=f"{reason}.* To avoid that"):
         actual, _ = jax.vmap(partial(call_kernel, lambda x: (function(x), None)))(x)
-    assert reason in caplog.text
     assert_close(actual, jax.vmap(function)(x))
 
 
-@pytest.mark.skipif(jax.__version_info__ < (0, 11), reason="older JAX cannot lower Refs this late")
+def test_each_cause_of_a_fallback_warns_once():
+    with warnings.catch_warnings(record=True, action="always") as records:
+        for size in 2, 3:
+            call_kernel(lambda x: (jnp.fft.fft(x).real, None), jnp.ones(size))
+    assert [x.category for x in records] == [jg.FallbackWarning]
+
+
 def test_an_unsupported_function_of_refs_runs_in_xla(monkeypatch):
     monkeypatch.delitem(rules.RULES, "swap")
-    values = np.int32([[3, 1, 1], [1, 0, 0]])
-    counts, _ = jax.vmap(partial(call_ref_kernel, count_values))(np.zeros((2, 4), "int32"), values)
+    counts, values = np.zeros((2, 4), "int32"), np.int32([[3, 1, 1], [1, 0, 0]])
+    with pytest.warns(jg.FallbackWarning, match="primitive swap"):
+        counts, _ = jax.vmap(partial(call_ref_kernel, count_values))(counts, values)
     assert counts.tolist() == [[0, 2, 0, 1], [0, 1, 0, 0]]
 
 
+def test_a_side_effect_warns():
+    def print_state(x):
+        lax.cond(x < 0, lambda: jax.debug.print("{}", x), lambda: None)
+        return x + 1, None
+
+    def write_captured_ref(x):
+        ref[...] += x
+        return x, None
+
+    ref = jax.new_ref(1.0)
+    with pytest.warns(jg.FallbackWarning, match="debug_print has a side effect"):
+        assert call_kernel(print_state, 1.0)[0] == 2
+    with pytest.warns(jg.FallbackWarning, match="captured Ref has a side effect"):
+        call_kernel(write_captured_ref, 2.0)
+    assert ref[...] == 3
+
+
+@pytest.mark.filterwarnings("ignore::jaxgraph.FallbackWarning")
 @pytest.mark.parametrize("call", [call_kernel, map_sequentially_on_cpu])
 def test_a_debugging_callback_still_runs(call):
     def report(x):
@@ -184,19 +210,82 @@ def test_a_weakly_typed_state_is_promoted():
     assert call_kernel(lambda x: (x + 0.5, None), 1)[0] == 1.5
 
 
-def test_a_tracker_gives_the_same_result_in_xla(caplog):
+def test_a_tracker_gives_the_same_result_in_xla():
     def move(x, observation):
         return jax.nn.one_hot(observation, 4) - x
 
-    def move_with_sine(x, observation):
-        return move(x, observation) + jnp.sin(0 * x)
+    def move_with_fft(x, observation):
+        return move(x, observation) + jnp.fft.fft(0 * x).real
 
-    trackers = [jg.StochasticApproximation(f, 0.1) for f in (move, move_with_sine)]
+    trackers = [jg.StochasticApproximation(f, 0.1) for f in (move, move_with_fft)]
     options = {"replicas": 3, "steps": 500, "burn_in": 7, "exact": False, "per_replica": True}
-    with caplog.at_level(logging.INFO, "jaxgraph.compiler"):
+    with pytest.warns(jg.FallbackWarning) as records:
         study = jg.sweep(jg.SwitchingPmf(PMFS[0]), dict(enumerate(trackers)), **options)
-    assert caplog.text.count("runs in XLA") == 1
+    assert len(records) == 1
     assert_close(*study.mse_replicas.values)
+
+
+def test_a_guard_ends_the_loops_that_it_encloses(backend):
+    def count_until_overflow(state, limit):
+        count, flag = state
+
+        def increment(_):
+            count[...] += 1
+            flag[...] |= count[...] >= limit
+
+        for _ in range(2):
+            call_until_set(flag, lambda: for_range(0, 100, increment))
+
+    state, limits = tuple(np.zeros((2, 3), "int32")), np.int32([7, 150, 300])
+    (counts, _), _ = jax.vmap(partial(call_ref_kernel, count_until_overflow))(state, limits)
+    assert counts.tolist() == [7, 150, 200]
+
+
+@pytest.mark.parametrize("name", ["run_guarded", "_multiply_uint32_high"])
+def test_the_name_of_a_jitted_function_has_no_effect(name):
+    def add(x, y):
+        return x + y
+
+    add.__name__ = name
+    assert call_kernel(lambda x: (jax.jit(add)(x, x), None), np.uint32(2))[0] == 4
+
+
+def test_a_kernel_inlines_another():
+    def add_twice(x):
+        return call_kernel(lambda x: (x + 1, None), x + 1)
+
+    assert call_kernel(add_twice, 1)[0] == 3
+
+
+def test_a_metric_can_map_a_while_loop():
+    def count_doublings(x):
+        return lax.while_loop(lambda c: c[0] < 1, lambda c: (2 * c[0], c[1] + 1), (x, 0.0))[1]
+
+    metrics = {"doublings": lambda _, target: jax.vmap(count_doublings)(target)}
+    source, options = jg.SwitchingPmf([0.1, 0.3, 0.6]), {"steps": 10, "burn_in": 0, "exact": False}
+    study = jg.sweep(source, jg.EWMA(0.1), replicas=2, metrics=metrics, **options)
+    assert study.doublings.values.tolist() == [4, 2, 1]
+
+
+def test_a_tracker_with_a_ref_can_be_mapped_and_differentiated():
+    def move_with_ref(x, observation):
+        direction = jax.new_ref(-x)
+        direction[observation] += 1
+        return direction[...]
+
+    def move(x, observation):
+        return (-x).at[observation].add(1)
+
+    def compute_loss(function, step_size, observations):
+        tracker = jg.StochasticApproximation(function, step_size)
+        return (jg.track(tracker, observations, like=np.zeros(3)).estimate ** 2).sum()
+
+    inputs = np.float32([0.1, 0.5]), np.int32([[0, 2, 1], [1, 1, 0]])
+    for transform in (lambda f: f), jax.grad:
+        actual, expected = (
+            jax.vmap(transform(partial(compute_loss, f)))(*inputs) for f in (move_with_ref, move)
+        )
+        assert_close(actual, expected)
 
 
 GRAPH = jg.DuplicationDeletion(0.4, 0.5, nodes=20)

@@ -121,7 +121,7 @@ def test_the_capacity_covers_a_jump_after_the_pilot_run():
         pytest.param(lambda rng: jnp.int32(9 * jnp.sin(rng.uniform())), marks=pytest.mark.core),
     ],
 )
-def test_a_rule_that_runs_in_xla_gives_the_same_graph_in_x64_mode(sample_node):
+def test_a_rule_with_keys_or_sines_gives_the_same_graph_in_x64_mode(sample_node):
     def add_random_edge(graph, rng):
         a, b = sample_node(rng), sample_node(rng)
         graph.add_edge(a, jax.lax.cond(b > 2, lambda: b, lambda: 0))
