@@ -12,12 +12,11 @@ from jax.flatten_util import ravel_pytree
 from jax.tree_util import Partial
 
 from jaxgraph.blocks.block import Block, BlockShape
-from jaxgraph.compiler import prevent_fusion
+from jaxgraph.compiler import call_kernel, vectorize
 from jaxgraph.core.component import component
 from jaxgraph.core.streams import StreamId, UInt64Pair
 from jaxgraph.core.user_code import UserCode
 from jaxgraph.core.user_functions import call_user_function, format_function, validate_output_shape
-from jaxgraph.sources.keys import call_with_key
 from jaxgraph.sources.process import BlockOutput, Process
 
 MAX_COUPLING_STEPS = 10**5
@@ -84,21 +83,12 @@ class DrawProcess(Process):
     def advance(
         self, state: DrawState, key: UInt64Pair, block: Block, regimes: Array
     ) -> tuple[DrawState, BlockOutput]:
-        def run_step(carry: Any, step_inputs: Any) -> tuple[Any, Any]:
-            step_key, regime, next_regime, is_valid = step_inputs
-            observation, new_carry = self.step(carry, step_key, regime)
-            outputs = observation, self._compute_moving_target(next_regime, new_carry)
-            return jax.tree.map(partial(jnp.where, is_valid), new_carry, carry), outputs
-
         carry, is_out_of_range = state
-        step_keys = block.map_draws(lambda draw: draw, key.fold_in(StreamId.SAMPLE))
-        inputs = step_keys, regimes, jnp.roll(regimes, -1), block.valid_step_mask
+        stream, inputs = key.fold_in(StreamId.SAMPLE), (regimes, jnp.roll(regimes, -1))
         if carry is None:
-            # With the steps on the last axis, XLA:CPU vectorises whatever an observation's shape.
-            _, columns = jax.vmap(partial(run_step, None), out_axes=-1)(inputs)
-            outputs = jax.tree.map(lambda x: jnp.moveaxis(prevent_fusion(x), -1, 0), columns)
+            _, outputs = block.map_draws(partial(self._draw_step, None), stream, *inputs)
         else:
-            carry, outputs = lax.scan(run_step, carry, inputs)
+            carry, outputs = self._draw_in_sequence(carry, stream, block, *inputs)
         observations, targets = outputs
         if self.is_categorical and getattr(observations, "ndim", None) == 1:
             if observations.dtype.kind in "iu" and observations.itemsize < 4:
@@ -117,11 +107,33 @@ class DrawProcess(Process):
 
     def step(self, carry: Any, step_key: UInt64Pair, regime: Array) -> tuple[Any, Any]:
         """Return one observation and the next carry."""
+        return self.draw.call(call_draw, step_key.to_key(), regime, carry, self.parameters)
 
-        def draw_observation(key: Array) -> Any:
-            return self.draw.call(call_draw, key, regime, carry, self.parameters)
+    def _draw_step(
+        self, carry: Any, step_key: UInt64Pair, regime: Array, next_regime: Array
+    ) -> tuple[Any, Any]:
+        """Return the next carry, and the step's observation and moving target."""
+        observation, carry = self.step(carry, step_key, regime)
+        return carry, (observation, self._compute_moving_target(next_regime, carry))
 
-        return call_with_key(draw_observation, step_key)
+    def _draw_in_sequence(
+        self, carry: Any, stream: UInt64Pair, block: Block, regimes: Array, next_regimes: Array
+    ) -> tuple[Any, Any]:
+        """Like a scan of `_draw_step`, but one kernel, which writes its outputs in place."""
+
+        def run_step(step: Array, state: tuple[Any, Any]) -> tuple[Any, Any]:
+            (carry, tables), step_key = state, stream.fold_in(block.first_step.add(step))
+            new_carry, rows = self._draw_step(carry, step_key, regimes[step], next_regimes[step])
+            carry = jax.tree.map(partial(jnp.where, step < block.length), new_carry, carry)
+            set_row = partial(lax.dynamic_update_index_in_dim, index=step, axis=0)
+            return carry, jax.tree.map(set_row, tables, rows)
+
+        def draw_block(state: tuple[Any, Any]) -> tuple[Any, None]:
+            return lax.fori_loop(np.int32(0), np.int32(len(regimes)), run_step, state), None
+
+        _, types = jax.eval_shape(self._draw_step, carry, stream, regimes[0], regimes[0])
+        tables = jax.tree.map(lambda x: jnp.zeros((len(regimes), *x.shape), x.dtype), types)
+        return call_kernel(draw_block, (carry, tables))[0]
 
     def _compute_moving_target(self, regime: Any, carry: Any) -> Any:
         return (
@@ -145,7 +157,7 @@ def measure_coupling_time(process: DrawProcess, regimes: Array) -> Array:
     keys = UInt64Pair.from_int(0).fold_in(jnp.arange(len(regimes)))
 
     def advance_carries(step: Array, carries: Any) -> Any:
-        return jax.vmap(process.step)(carries, keys.fold_in(step), regimes)[1]
+        return vectorize(process.step, carries, keys.fold_in(step), regimes)[1]
 
     def compute_distance(*pair: Any) -> Array:
         first, second = (ravel_pytree(carries)[0].astype(float) for carries in pair)

@@ -1,5 +1,7 @@
 """Counter-based random draws and categorical sampling."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -10,9 +12,9 @@ from hypothesis import strategies as st
 from scipy.stats import kstest
 
 from jaxgraph.cli.device import THREEFRY_TEST_VECTORS
+from jaxgraph.compiler import vectorize
 from jaxgraph.core.categorical import Categorical
 from jaxgraph.core.streams import UInt64Pair
-from jaxgraph.sources.keys import call_with_key
 
 pytestmark = pytest.mark.core
 UINT64_VALUES = st.integers(0, 2**64 - 1)
@@ -69,7 +71,7 @@ def test_normal_draws_are_normally_distributed():
     assert_mean(draws[:, None] ** [2, 4], [1, 3], max_relative_margin=0.01)
 
 
-def test_unrolled_keys_match_default_jax_keys():
+def test_keys_give_the_same_samples_in_a_kernel():
     def draw_samples(key):
         first_key, second_key = jax.random.split(jax.random.fold_in(key, 7))
         bits = [
@@ -78,6 +80,7 @@ def test_unrolled_keys_match_default_jax_keys():
         return bits, jax.random.normal(second_key), jax.random.permutation(key, 5)
 
     for function in draw_samples, lambda key: jax.random.poisson(key, 9.0, (4,)):
-        key = UInt64Pair.from_int(2**40 + 5)
-        actual = jax.jit(call_with_key, static_argnums=0)(function, key)
-        jax.tree.map(np.testing.assert_allclose, actual, function(key.to_key()))
+        keys = UInt64Pair.from_int(2**40 + 5).fold_in(np.arange(3))
+        actual = vectorize(lambda key, function=function: function(key.to_key()), keys)
+        expected = jax.vmap(function)(keys.to_key())
+        jax.tree.map(partial(np.testing.assert_allclose, rtol=1e-6), actual, expected)
