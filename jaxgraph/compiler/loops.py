@@ -10,16 +10,25 @@ import numpy as np
 from jaxgraph.compiler import arithmetic
 from jaxgraph.compiler.emitter import Emitter, Rule
 from jaxgraph.compiler.errors import UnsupportedError
-from jaxgraph.compiler.program import Operation, Variable
+from jaxgraph.compiler.program import Operation, Program, Variable
 from jaxgraph.compiler.tensors import Buffer, Index, Tensor, unravel_index
 from jaxgraph.compiler.values import INT32, ComplexValue, Value, select
 
 type Combine = Callable[[Value, Value], Value]
 
+_PARTIAL_UPDATES = (
+    "cond",
+    "while",
+    "scatter",
+    "dynamic_update_slice",
+    "freeze",
+    "optimization_barrier",
+)
+
 
 def emit_while(emitter: Emitter, operation: Operation, *initial: Tensor) -> list[Tensor]:
     (condition, body), carry = operation.bodies, operation.outputs
-    buffers = _bind_carry(emitter, carry, initial)
+    buffers = _bind_carry(emitter, carry, _gather_lanes(emitter, body, initial))
     with emitter.builder.loop_while(lambda: emitter.emit_program(condition)[0].read(())):
         return emitter.store_all(carry, buffers, emitter.emit_program(body, carry))
 
@@ -30,7 +39,7 @@ def emit_scan(emitter: Emitter, operation: Operation, *operands: Tensor) -> list
     # Bound like the carry, so that the carry reuses no buffer that they read.
     sequences = {Variable(x.shape, x.dtype): x for x in operands[len(carry) :]}
     emitter.live.update(sequences)
-    buffers = _bind_carry(emitter, carry, operands[: len(carry)])
+    buffers = _bind_carry(emitter, carry, _gather_lanes(emitter, body, operands[: len(carry)]))
     stacks = [emitter.allocate(output) for output in operation.outputs[len(carry) :]]
 
     with emitter.builder.loop_range(length) as step:
@@ -172,6 +181,22 @@ def _list_sorting_passes(size: int) -> Iterator[tuple[int, int, int]]:
     for index, bit in enumerate(bits):
         yield bit, 0, bit
         yield from ((bit, bit, higher_bit - bit) for higher_bit in bits[:index])
+
+
+def _gather_lanes(emitter: Emitter, body: Program, initial: Sequence[Tensor]) -> list[Tensor]:
+    """Copy each carry with strided lanes to contiguous ones, if `body` recomputes all of it."""
+    recomputed = {
+        x
+        for operation in body.operations
+        if not operation.name.startswith(_PARTIAL_UPDATES)
+        for x in operation.outputs
+    }
+
+    def gather(tensor: Tensor, result: Variable) -> Tensor:
+        is_strided = tensor.buffer and isinstance(tensor.buffer.lane_offsets, list)
+        return emitter.copy(tensor) if is_strided and result in recomputed else tensor
+
+    return [*map(gather, initial, body.results)]
 
 
 def _bind_carry(

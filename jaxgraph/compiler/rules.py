@@ -3,6 +3,7 @@
 import math
 import operator
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from jax.lax import RoundingMethod
@@ -41,6 +42,18 @@ def define_elementwise(function: Callable[..., Value], *param_names: str, cost: 
 
 def _emit_identity(emitter: Emitter, operation: Operation, *operands: Tensor) -> list[Tensor]:
     return list(operands)
+
+
+def _emit_staged_slice(
+    emitter: Emitter, operation: Operation, x: Tensor, *starts: Tensor
+) -> Tensor:
+    """A short slice of a kernel's input has a cost, so it is copied if it is read repeatedly.
+
+    In the input, the elements of adjacent lanes or threads are far apart.
+    """
+    part = indexing.emit_dynamic_slice(emitter, operation, x, *starts)
+    is_input = x.buffer and not x.buffer.is_writable
+    return replace(part, cost=1) if is_input and part.size <= emitter.limits.staged_size else part
 
 
 def _multiply_add(x: Value, y: Value, z: Value) -> Value:
@@ -124,7 +137,7 @@ RULES: dict[str, Rule] = {
     "broadcast_in_dim": define_view(views.map_broadcast),
     "concatenate": views.emit_concatenate,
     "copy": _emit_identity,
-    "dynamic_slice": indexing.emit_dynamic_slice,
+    "dynamic_slice": _emit_staged_slice,
     "dynamic_update_slice": indexing.emit_dynamic_update,
     "gather": indexing.emit_gather,
     "guard": _emit_identity,

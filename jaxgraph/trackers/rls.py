@@ -1,10 +1,11 @@
 """Recursive least squares with a bounded covariance."""
 
+from functools import partial
 from typing import Any, NamedTuple, override
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jax.typing import DTypeLike
 
 from jaxgraph.core.compensated import Compensated
@@ -21,7 +22,7 @@ _MAX_VARIANCE_GROWTH = 10
 
 class RLSState(NamedTuple):
     x: Compensated
-    upper: Array  # U, which is unit upper triangular
+    columns: Array  # the transpose of U, which is unit upper triangular
     diagonal: Array  # D, where the covariance is P = U diag(D) U^H
 
 
@@ -80,24 +81,30 @@ class RLS(Tracker):
     @override
     def update(self, state: RLSState, observation: Any) -> RLSState:
         inputs, error = compute_output_error(self, state.x.total, observation)
-        terms = inputs[:, None] * state.upper
-        projections, magnitudes = terms.sum(0), _compute_l1_magnitude(terms).sum(0)
-        rounding_level, excitation_level = self._compute_thresholds(terms.dtype)
-        is_excited = _compute_l1_magnitude(projections) > excitation_level * magnitudes
-        is_resolved = _compute_l1_magnitude(projections) > rounding_level * magnitudes
-        projections = jnp.where(is_resolved, projections, 0)
-        weights = state.diagonal * projections.conj()
-        # Entry j of each is the sum over the first j columns of U.
-        variances = self.forgetting + jnp.pad((weights * projections).real, (1, 0)).cumsum()
-        gains = jnp.pad(state.upper * weights, [(0, 0), (1, 0)]).cumsum(1)
-        diagonal = state.diagonal * (variances[:-1] / (self.forgetting * variances[1:]))
-        unexcited_limit = jnp.maximum(state.diagonal, _MAX_VARIANCE_GROWTH / self.regularization)
-        limit = jnp.where(is_excited, jnp.finfo(terms.dtype).max ** 0.5, unexcited_limit)
-        return RLSState(
-            x=state.x.add(gains[:, -1] * (error / variances[-1])),
-            upper=state.upper - gains[:, :-1] * (projections / variances[:-1]),
-            diagonal=jnp.minimum(diagonal, limit),
-        )
+        rounding_level, excitation_level = self._compute_thresholds(inputs.dtype)
+        max_variance = jnp.finfo(inputs.dtype).max ** 0.5
+
+        def update_column(j: Array, carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            """`gain` and `variance` are sums over the columns of U before column `j`."""
+            columns, diagonal, gain, variance = carry
+            column, old = columns[j], diagonal[j]
+            projection = (inputs * column).sum()
+            size = _compute_l1_magnitude(projection)
+            magnitude = _compute_l1_magnitude(inputs * column).sum()
+            projection = jnp.where(size > rounding_level * magnitude, projection, 0)
+            weight = old * projection.conj()
+            next_variance = variance + (weight * projection).real
+            unexcited_limit = jnp.maximum(old, _MAX_VARIANCE_GROWTH / self.regularization)
+            limit = jnp.where(size > excitation_level * magnitude, max_variance, unexcited_limit)
+            new = jnp.minimum(old * (variance / (self.forgetting * next_variance)), limit)
+            set_row = partial(lax.dynamic_update_index_in_dim, index=j, axis=0)
+            columns = set_row(columns, column - gain * (projection / variance))
+            return columns, set_row(diagonal, new), gain + column * weight, next_variance
+
+        variance = jnp.asarray(self.forgetting, state.diagonal.dtype)
+        initial = state.columns, state.diagonal, jnp.zeros_like(inputs), variance
+        columns, diagonal, gain, variance = lax.fori_loop(0, len(inputs), update_column, initial)
+        return RLSState(state.x.add(gain * (error / variance)), columns, diagonal)
 
     @override
     def estimate(self, state: RLSState) -> Array:

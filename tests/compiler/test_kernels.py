@@ -62,6 +62,15 @@ def test_nested_vmaps_match_xla(lane_count, state_size):
     jax.tree.map(assert_close, actual, transform(smooth_rows)(*inputs))
 
 
+def test_a_large_state_with_strided_lanes_matches_xla():
+    def add_outer_products(state, rows):
+        return lax.fori_loop(0, 3, lambda i, x: 2 * x + jnp.outer(rows[i], rows[i]), state), None
+
+    state, rows = (x.round() for x in draw_normals((5, 40, 40), (5, 30, 40)))
+    actual, _ = jax.vmap(partial(call_kernel, add_outer_products))(state, rows)
+    np.testing.assert_array_equal(actual, jax.vmap(add_outer_products)(state, rows)[0])
+
+
 def test_a_table_is_updated_in_place_under_scan_and_vmap():
     def count_all(counts, rows):
         return lax.scan(partial(call_ref_kernel, count_values), counts, rows)[0]
