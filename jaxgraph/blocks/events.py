@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxgraph.blocks.block import Block
-from jaxgraph.compiler import for_range, when
+from jaxgraph.compiler import is_cpu, when
 from jaxgraph.core.bits import extract_bits, find_lowest_bit
 from jaxgraph.core.streams import UInt64Pair
 
@@ -17,42 +17,47 @@ def run_steps(
     step_count: Array,
     event_mask: Any,
     apply_event: Callable[[Array], None],
-    observe: Callable[[Array], Array],
+    observe: Callable[[Any], Array],
     observations: Any,
     lookahead: int,
+    inputs: Any = None,
 ) -> None:
     """For each step, record an observation and then apply the step's event, if it has one.
 
-    To avoid an unpredictable branch, `lookahead` steps are observed at once, and those after the
-    next event are observed again.
+    A window of `lookahead` steps is observed at once, and those after the next event are observed
+    again. That avoids an unpredictable branch, and overlaps the observations' loads.
 
     Args:
         step_count: The number of steps.
         event_mask: A Ref of int32 words, with a set bit for each step that has an event.
         apply_event: Updates the caller's Refs, given a step's index.
-        observe: Returns the observation at a step's index. It must have no side effect.
+        observe: Maps a window of `inputs` to its observations. It must have no side effect.
         observations: The output Ref, with `lookahead` elements of padding; None to observe nothing.
         lookahead: The number of steps to observe at once, from 1 to 32.
+        inputs: A Ref like `observations`, or None.
     """
 
-    def observe_window(first_step: Array) -> None:
-        def write_observation(offset: Array) -> None:
-            observations[start + offset] = observe(start + offset)
+    def get_window(ref: Any, first_step: Array) -> Any:
+        return jax.ds(jnp.minimum(first_step, len(ref) - lookahead), lookahead)
 
-        # Clamping once lets LLVM remove the bounds check of each write.
-        start = jnp.clip(first_step, 0, len(observations) - lookahead)
-        for_range(0, lookahead, write_observation)
+    def read_inputs(first_step: Array) -> Any:
+        return None if inputs is None else inputs[get_window(inputs, first_step)]
 
-    def advance(first_step: Array) -> Array:
+    def advance(carry: tuple[Array, Any]) -> tuple[Array, Any]:
+        first_step, window = carry
         event_bits = _get_event_bits(event_mask, first_step)
         event_offset = jnp.minimum(find_lowest_bit(event_bits), lookahead - 1)
         last_step = jnp.minimum(first_step + event_offset, step_count - 1)
         if observations is not None:
-            observe_window(first_step)
+            observations[get_window(observations, first_step)] = jnp.full(
+                lookahead, observe(window)
+            )
+        window = read_inputs(last_step + 1)  # before the event, which hides a cache miss
         when(event_bits >> last_step - first_step & 1 != 0, lambda: apply_event(last_step))
-        return last_step + 1
+        return last_step + 1, window
 
-    lax.while_loop(lambda first_step: first_step < step_count, advance, jnp.int32(0))
+    start = jnp.int32(0)
+    lax.while_loop(lambda carry: carry[0] < step_count, advance, (start, read_inputs(start)))
 
 
 def pipeline_draws(
@@ -61,13 +66,16 @@ def pipeline_draws(
     """In a kernel, return a function from a step of `block` to its draw from `stream`.
 
     Each call also computes the draw of the next step in `event_mask`, so that the latency of that
-    hash overlaps with the current event.
+    hash overlaps with the current event. A GPU runs a thread in order, so it would gain nothing.
     """
-    next_step = jax.new_ref(jnp.int32(-1))
-    high, low = (jax.new_ref(jnp.uint32(0)) for _ in range(2))
 
     def compute_draw(step: Array) -> UInt64Pair:
         return stream.fold_in(block.first_step.add(step))
+
+    if not is_cpu():
+        return compute_draw
+    next_step = jax.new_ref(jnp.int32(-1))
+    high, low = (jax.new_ref(jnp.uint32(0)) for _ in range(2))
 
     def get_draw(step: Array) -> UInt64Pair:
         stored = UInt64Pair(high[...], low[...])

@@ -16,7 +16,14 @@ from llvmlite import ir
 from jaxgraph.compiler.errors import UnsupportedError
 from jaxgraph.compiler.memory import Allocator
 from jaxgraph.compiler.program import Program, Variable
-from jaxgraph.compiler.tensors import Buffer, Index, Tensor, compute_strides, get_storage_dtype
+from jaxgraph.compiler.tensors import (
+    Buffer,
+    Index,
+    Tensor,
+    compute_strides,
+    get_storage_dtype,
+    unravel_index,
+)
 from jaxgraph.compiler.values import to_llvm_type
 from jaxgraph.core.complex_numbers import count_parts, split_parts
 
@@ -33,11 +40,14 @@ class Limits:
     Attributes:
         unrolled_size: Up to this many elements, loops are unrolled, so arrays can be registers.
         staged_size: Up to this many elements, the state and strided inputs are copied to the stack.
+        overlapped_loads: The iterations of a scatter whose operands are read before any is used,
+            because a processor that runs in order would otherwise wait for each.
         has_branch_prediction: Whether a branch that is almost never taken costs almost nothing.
     """
 
     unrolled_size: int
     staged_size: int
+    overlapped_loads: int = 1
     has_branch_prediction: bool = False
 
 
@@ -96,6 +106,16 @@ class Emitter:
         else:
             with self.builder.loop_range(shape[0]) as first:
                 self.for_each(shape[1:], lambda rest: visit((first, *rest)))
+
+    def for_each_group(self, shape: Sequence[int], visit: Callable[[list[Index]], None]) -> None:
+        """Emit `visit(indices)` for consecutive groups of up to `overlapped_loads` indices."""
+        size, max_size = math.prod(shape), self.limits.overlapped_loads
+        if max_size == 1 or size <= self.limits.unrolled_size:
+            return self.for_each(shape, lambda index: visit([index]))
+        group_size = -(-size // -(-size // max_size))
+        with self.builder.loop_range(size // group_size) as group:
+            visit([unravel_index(group * group_size + i, shape) for i in range(group_size)])
+        return visit([unravel_index(i, shape) for i in range(size - size % group_size, size)])
 
     def copy(self, tensor: Tensor) -> Tensor:
         """Evaluate `tensor` eagerly, into a register or a new buffer."""

@@ -21,9 +21,15 @@ from jaxgraph.compiler.tensors import (
     get_storage_dtype,
 )
 from jaxgraph.compiler.values import Builder, to_llvm_type
+from jaxgraph.compiler.views import define_view
 from jaxgraph.core.complex_numbers import count_parts
 
 _MAX_GRID_SIZE = 2**31 - 1024  # an int32 counts its elements, rounded up to a block of threads
+RULES["broadcast_to"] = define_view(
+    lambda index, shape, _: [
+        i if n > 1 else 0 for i, n in zip(index[::-1], shape[::-1], strict=False)
+    ][::-1]
+)
 
 
 class EntryPoint:

@@ -39,7 +39,8 @@ def emit_gather(emitter: Emitter, operation: Operation, x: Tensor, indices: Tens
     x = emitter.materialize(x) if math.prod(output.shape) > x.size else x
 
     def read(index: Index) -> Value:
-        source, is_inside = _locate_element(x, indices, params, index, output.shape)
+        starts = _read_starts(indices, params, index)
+        source, is_inside = _locate_element(x, starts, params, index, output.shape)
         if params["mode"] != GatherScatterMode.FILL_OR_DROP:
             return _read_element(x, source)
         return select(is_inside, _read_element(x, source), params["fill_value"])
@@ -62,17 +63,19 @@ def define_scatter(combine: Callable[[Value, Value], Value]) -> Rule:
         indices, updates = emitter.detach(indices, x), emitter.detach(updates, x)
         buffer = emitter.make_writable(x, operation.outputs[0])
 
-        def write(index: Index) -> None:
-            target, is_inside = _locate_element(x, indices, params, index, updates.shape)
-            if params["mode"] == GatherScatterMode.CLIP:
-                buffer.update(target, combine, updates.read(index))
-            elif is_inside.is_vector:
-                buffer.update(target, combine_or_drop, updates.read(index), is_inside)
-            else:
-                with emitter.builder.if_then(is_inside.llvm, likely=True):
-                    buffer.update(target, combine, updates.read(index))
+        def write_group(group: list[Index]) -> None:
+            operands = [(i, _read_starts(indices, params, i), updates.read(i)) for i in group]
+            for index, starts, update in operands:
+                target, is_inside = _locate_element(x, starts, params, index, updates.shape)
+                if params["mode"] == GatherScatterMode.CLIP:
+                    buffer.update(target, combine, update)
+                elif is_inside.is_vector or not emitter.limits.has_branch_prediction:
+                    buffer.update(target, combine_or_drop, update, is_inside)
+                else:
+                    with emitter.builder.if_then(is_inside.llvm, likely=True):
+                        buffer.update(target, combine, update)
 
-        emitter.for_each(updates.shape, write)
+        emitter.for_each_group(updates.shape, write_group)
         return buffer.as_tensor()
 
     return emit
@@ -86,8 +89,14 @@ def _read_element(table: Tensor, index: Index) -> Value:
     return table.read(index)
 
 
+def _read_starts(indices: Tensor, params: dict[str, Any], index: Index) -> list[Value]:
+    """Return the start of the window of `index`, in a gather's result or a scatter's updates."""
+    batch_index = [i for axis, i in enumerate(index) if axis not in params["dimension_numbers"][0]]
+    return [indices.read([*batch_index, position]) for position in range(indices.shape[-1])]
+
+
 def _locate_element(
-    operand: Tensor, indices: Tensor, params: dict[str, Any], index: Index, shape: tuple[int, ...]
+    operand: Tensor, starts: Index, params: dict[str, Any], index: Index, shape: tuple[int, ...]
 ) -> tuple[Index, Value]:
     """Map `index`, in a gather's result or a scatter's updates of `shape`, into `operand`.
 
@@ -111,8 +120,7 @@ def _locate_element(
         raise UnsupportedError("no rule for indexing by no index")
     is_inside: Any = True
     is_clamped = params["mode"] != GatherScatterMode.FILL_OR_DROP
-    for position, axis in enumerate(indexed_axes):
-        start = indices.read([*batch_index, position])
+    for start, axis in zip(starts, indexed_axes, strict=True):
         clamped = clamp_index(start, max_starts[axis], is_exact=is_clamped)
         target[axis] += clamped
         is_inside &= clamped.astype(start.dtype) == start

@@ -17,11 +17,13 @@ from jaxgraph.compiler.signature import Signature
 from jaxgraph.compiler.tensors import unravel_index
 from jaxgraph.compiler.values import INT32, INT64, Builder, Value, join_branches, to_llvm_type
 
-LIMITS = Limits(unrolled_size=32, staged_size=128)
+LIMITS = Limits(unrolled_size=32, staged_size=128, overlapped_loads=20)
 
 _STACK_BYTES = 2**12  # the driver reserves a kernel's stack for every thread that the GPU can hold
 _SHARED_BYTES = 2**9  # for each thread
 _MAX_SCRATCH_BYTES = 2**30  # for all threads; a larger grid gives each thread several elements
+_ALIGNMENT = 16  # of the buffers that XLA allocates, in bytes
+_MAX_REGISTERS = 128  # beside shared memory, where more would leave too few warps to hide latency
 _WARP_SIZE, _UNIFORM_BLOCK_SIZE = 32, 64
 _DIVERGENT_WARPS_PER_PROCESSOR = 16
 
@@ -41,6 +43,8 @@ def build_kernel(signature: Signature, processor_count: int) -> DeviceKernel:
     block_size = choose_block_size(element_count, entry.is_divergent, processor_count)
     kernel = entry.declare_function()
     kernel.calling_convention, builder = "ptx_kernel", Builder(kernel)
+    for parameter in kernel.args:
+        parameter.attributes.align = _ALIGNMENT
     rank, block, block_count = (_read_register(builder, x) for x in ("tid", "ctaid", "nctaid"))
     block_start, thread_count = block * block_size, block_count * block_size
     threads = Threads(block_size, *(x.astype(INT64) for x in (rank, block_start, thread_count)))
@@ -62,6 +66,9 @@ def build_kernel(signature: Signature, processor_count: int) -> DeviceKernel:
         builder.branch(end)
     builder.position_at_end(end)
     builder.ret_void()
+    if shared_variables:
+        limit = to_llvm_type(INT32)(_MAX_REGISTERS)
+        kernel.module.add_named_metadata("nvvm.annotations", [kernel, "maxnreg", limit])
     return DeviceKernel(str(kernel.module), launch_size, block_size, launch_size * block_bytes)
 
 

@@ -1,6 +1,6 @@
 """Rules that create, read and write Refs."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
@@ -46,21 +46,33 @@ def _build_ref_indexer(
     indexers = jax.tree.unflatten(operation.params["tree"], leaves)
     if not indexers:
         return lambda index: index
-    if len(indexers) > 1 or not hasattr(indexers[0], "indices") or any(x.shape for x in leaves):
-        raise UnsupportedError("no rule for a Ref's views or arrays of indices")
-    positions: list[Any] = []
-    for item, size in zip(indexers[0].indices, operation.inputs[0].shape, strict=True):
+    if len(indexers) > 1 or not hasattr(indexers[0], "indices"):
+        raise UnsupportedError("no rule for a Ref's views")
+    items, rank = indexers[0].indices, len(indexers[0].int_indexer_shape)
+    # As in NumPy, the axes of integer indices come first unless those indices are adjacent.
+    axes = [axis for axis, item in enumerate(items) if not hasattr(item, "stride")]
+    first = axes[0] if axes and axes[-1] - axes[0] < len(axes) else 0
+
+    def bind_item(item: Any, size: int) -> Callable[[Iterator[Any], Index], Any]:
+        """Return a function of the slices' offsets and the integer arrays' index."""
+        if hasattr(item, "stride"):
+            start = item.start
+            if isinstance(item.size, Tensor):
+                raise UnsupportedError("no rule for a Ref's slice of dynamic size")
+            if isinstance(start, Tensor):
+                start = clamp_index(start.read(()), size - 1 - item.stride * (item.size - 1))
+            return lambda offsets, _: start + item.stride * next(offsets)
+        if isinstance(item, Tensor) and item.shape:
+            return lambda _, index: clamp_index(item.read(index), size - 1, is_exact=False)
         if isinstance(item, Tensor):
             item = _clamp_ref_index(emitter, item.read(()), size - 1)
-        elif jax.tree.leaves(item) and hasattr(item, "stride"):
-            raise UnsupportedError("no rule for a Ref's dynamic slices")
-        positions.append(item)
+        return lambda *_: item
+
+    getters = [*map(bind_item, items, operation.inputs[0].shape)]
 
     def locate(index: Index) -> Index:
-        offsets = iter(index)
-        return [
-            x.start + x.stride * next(offsets) if hasattr(x, "stride") else x for x in positions
-        ]
+        offsets = iter([*index[:first], *index[first + rank :]])
+        return [get(offsets, index[first : first + rank]) for get in getters]
 
     return locate
 

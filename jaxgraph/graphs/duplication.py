@@ -57,7 +57,7 @@ class DuplicationDynamics(Dynamics):
         def sample_node(draw: UInt64Pair, regime: Array, count: Any = node_count) -> Any:
             """Return `node << 1 | has_replacement`, with `node` uniform in [0, `count`)."""
             return draw.to_bounded_int(count) << 1 | (
-                q is not None and draw.get_unused_bits(count).to_uniform() < q[regime]
+                q is not None and draw.get_unused_bits(count).to_uniform() < q[jnp.uint32(regime)]
             )
 
         node_draws = block.map_draws(sample_node, key.fold_in(StreamId.SAMPLE), *step_inputs)
@@ -78,13 +78,13 @@ class DuplicationDynamics(Dynamics):
 
         def apply_event(step: Array) -> None:
             def add_node() -> None:
-                rule.add_node(p, get_growth_draw(step))
+                rule.add_node(get_growth_draw(step), draws.p[regime])
 
             def replace_node() -> None:
                 eligible_count = old_count if self.spare_newborn else graph.node_count
-                rule.replace_node(eligible_count, p, get_replacement_draw(step))
+                rule.replace_node(eligible_count, get_replacement_draw(step), draws.p[regime])
 
-            p, old_count = draws.p[draws.regimes[step]], graph.node_count
+            regime, old_count = draws.regimes[step], graph.node_count
             if self.q is not None and self.r is not None:
                 when(is_bit_set(draws.growth_mask, step), add_node)
                 has_replacement = is_bit_set(draws.replacement_mask, step)

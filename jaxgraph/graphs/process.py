@@ -165,11 +165,12 @@ class GraphProcess(Process):
             observe_step(self.sampler, graph, state.sampler, sampler_draws, step, degrees)
             when(is_bit_set(plan.event_mask, step), lambda: apply_event(step))
 
-        def get_planned_degree(step: Array) -> Array:
-            return graph.get_degree(plan.uniform_nodes[step] >> 1)
+        def get_node_degrees(draws: Array) -> Array:
+            return graph.get_degree(draws >> 1)
 
         if sampler_draws is not None:
             for_range(0, block.length, observe_and_update)
         else:
             size = min(_LOOKAHEAD_STEPS if self.sampler else 32, block.shape.lookahead)
-            run_steps(block.length, plan.event_mask, apply_event, get_planned_degree, degrees, size)
+            arguments = get_node_degrees, degrees, size, plan.uniform_nodes
+            run_steps(block.length, plan.event_mask, apply_event, *arguments)

@@ -31,11 +31,11 @@ class UpdateRule:
     isolation: Isolation
     protected_count: Ref
 
-    def add_node(self, p: Array, draw: UInt64Pair) -> None:
+    def add_node(self, draw: UInt64Pair, p: Array) -> None:
         """Append a node. `draw` selects the parent and is the edge-copy key."""
         self._duplicate_node(None, draw.to_bounded_int(self.graph.node_count), p, draw)
 
-    def replace_node(self, eligible_count: Array, p: Array, draw: UInt64Pair) -> None:
+    def replace_node(self, eligible_count: Array, draw: UInt64Pair, p: Array) -> None:
         """Delete one of the first `eligible_count` nodes, and reuse its index for a duplicate."""
 
         def delete_and_duplicate(deleted_node: Array) -> None:

@@ -72,7 +72,12 @@ def sample_markov_path(
 
         lookahead = block.shape.lookahead if regimes is None else 1
         run_steps(
-            block.length, candidate_mask, apply_transition, lambda _: current[...], path, lookahead
+            block.length,
+            candidate_mask,
+            apply_transition,
+            lambda _: current[...],
+            path,
+            lookahead,
         )
         path[block.length] = current[...]
 

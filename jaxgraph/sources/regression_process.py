@@ -10,7 +10,7 @@ from jax import Array, lax
 
 from jaxgraph.analytic.markov import dot
 from jaxgraph.blocks.block import Block, BlockShape
-from jaxgraph.compiler import prevent_fusion
+from jaxgraph.compiler import call_kernel, vectorize
 from jaxgraph.core.complex_numbers import compute_squared_magnitude, count_parts, get_scalar_type
 from jaxgraph.core.component import component
 from jaxgraph.core.streams import StreamId, UInt64Pair
@@ -66,18 +66,29 @@ class RegressionProcess(Process):
     def advance(
         self, state: Any, key: UInt64Pair, block: Block, regimes: Array
     ) -> tuple[Any, BlockOutput]:
-        stream_indices = self._list_streams(self.observation_size if self.signal is None else 2)
-        draws = block.generate_draws(key.fold_in(StreamId.SAMPLE).fold_in(stream_indices[:, None]))
-        # Fusion with the transposes below would prevent vectorisation.
-        normals = self._combine_normals(prevent_fusion(draws.to_normal().astype(float)))
-        if self.signal is not None:
-            state, inputs = _advance_delay_line(self.signal, state, normals[1], block)
-        elif self.input_factor.ndim:
-            inputs = dot(normals[1:].T, self.input_factor.T)
-        else:
-            inputs = normals[1:].T * self.input_factor
-        outputs = (inputs * self.weights[regimes]).sum(1) + self.noise_std * normals[0]
-        return state, BlockOutput(Example(inputs, outputs), self.weights)
+        variable_count = self.observation_size if self.signal is None else 2
+        streams = key.fold_in(StreamId.SAMPLE).fold_in(self._list_streams(variable_count))
+
+        def draw_normals(step: Array) -> Array:
+            draws = streams.fold_in(block.first_step.add(step))
+            return self._combine_normals(draws.to_normal().astype(float))
+
+        def draw_example(step: Array, regime: Array) -> Example:
+            normals, factor = draw_normals(step), self.input_factor
+            inputs = dot(factor, normals[1:]) if factor.ndim else factor * normals[1:]
+            return self._build_example(inputs, regime, normals[0])
+
+        def get_example(step: Array, regime: Array, noise: Array) -> Example:
+            inputs = lax.dynamic_slice_in_dim(values, step + 1, self.bins)[::-1]
+            return self._build_example(inputs, regime, noise)
+
+        steps = np.arange(block.shape.padded_length, dtype="uint32")
+        if self.signal is None:
+            return state, BlockOutput(vectorize(draw_example, steps, regimes), self.weights)
+        noise, innovations = vectorize(lambda step: tuple(draw_normals(step)), steps)
+        values = jnp.concatenate([state, _filter_signal(self.signal, state[-1], innovations)])
+        state = lax.dynamic_slice_in_dim(values, block.length, self.bins)
+        return state, BlockOutput(vectorize(get_example, steps, regimes, noise), self.weights)
 
     @override
     def get_metrics(self) -> list[Metric]:
@@ -87,6 +98,9 @@ class RegressionProcess(Process):
             return compute_squared_magnitude(scaled).sum()
 
         return [compute_excess_error]
+
+    def _build_example(self, inputs: Any, regime: Array, noise: Array) -> Example:
+        return Example(inputs, (inputs * self.weights[regime]).sum() + self.noise_std * noise)
 
     def _list_streams(self, variable_count: int) -> Array:
         """Return a stream index for each real part of that many random variables."""
@@ -99,18 +113,14 @@ class RegressionProcess(Process):
         return lax.complex(*jnp.split(0.5**0.5 * normals, 2))
 
 
-def _advance_delay_line(
-    signal: AutoregressiveSignal, delay_line: Array, normals: Array, block: Block
-) -> tuple[Array, Array]:
-    """Return the delay line after `block`, and the inputs at each step, newest value first."""
+def _filter_signal(signal: AutoregressiveSignal, previous: Array, normals: Array) -> Array:
+    """Return the values of `signal` after `previous`, one for each of `normals`."""
 
     def advance_signal(previous: Array, normal: Array) -> tuple[Array, Array]:
         value = signal.correlation * previous + signal.innovation_std * normal
         return value, value
 
-    # This runs in XLA. A kernel would round the products differently, and change a seed's results.
-    _, new_values = lax.scan(advance_signal, delay_line[-1], normals, unroll=8)
-    values, tap_count = jnp.concatenate([delay_line, new_values]), len(delay_line)
-    steps = np.arange(block.shape.padded_length)[:, None]
-    inputs = values[tap_count + steps - np.arange(tap_count)]
-    return lax.dynamic_slice_in_dim(values, block.length, tap_count), inputs
+    def filter_normals(previous: Array) -> tuple[Array, Array]:
+        return lax.scan(advance_signal, previous, normals)
+
+    return call_kernel(filter_normals, previous)[1]

@@ -69,17 +69,20 @@ def test_candidates_depend_on_the_high_half_of_the_step_number(first_step):
 def hash_events(event_mask, step_count, lookahead, should_observe):
     """Return an order-sensitive hash of the events' steps, and `hash + step` at each step."""
 
-    def run_block(refs, event_mask):
+    def run_block(refs, event_mask, steps):
         state, observations = refs
 
         def apply_event(step):
             state[...] = (31 * state[...] + step + 1) % 65521
 
         output = observations if should_observe else None
-        run_steps(step_count, event_mask, apply_event, lambda i: state[...] + i, output, lookahead)
+        run_steps(
+            step_count, event_mask, apply_event, lambda i: state[...] + i, output, lookahead, steps
+        )
 
     initial = np.int32(0), np.zeros(SHAPE.padded_length, "int32")
-    return call_ref_kernel(run_block, initial, event_mask)[0]
+    steps = np.arange(SHAPE.padded_length, dtype="int32")
+    return call_ref_kernel(run_block, initial, event_mask, steps)[0]
 
 
 @pytest.mark.usefixtures("forbid_xla_fallback")

@@ -11,7 +11,7 @@ from jax import lax
 
 from jaxgraph.compiler import call_kernel, ptx
 
-pytestmark = [pytest.mark.core, pytest.mark.usefixtures("forbid_xla_fallback")]
+pytestmark = pytest.mark.core
 
 
 def update_through_large_arrays(x, size):

@@ -83,8 +83,8 @@ def compile_kernel(capacity, isolation):
         def apply_event(step):
             node_count, draw = node_counts[step], key.fold_in(step)
             is_growth = node_counts[step + 1] > node_count
-            when(is_growth, lambda: rule.add_node(p, draw))
-            when(~is_growth, lambda: rule.replace_node(node_count, p, draw))
+            when(is_growth, lambda: rule.add_node(draw, p))
+            when(~is_growth, lambda: rule.replace_node(node_count, draw, p))
             result.page_counts[step] = result.tables.allocated_page_count[...]
             result.page_overflow_flags[step] = jnp.int32(has_overflowed(result.tables, "pages"))
 
@@ -118,9 +118,9 @@ def iterate_reference(scenario, isolation="allow"):
     for step, is_growth in enumerate(scenario.is_growth):
         draw = compute_threefry(scenario.seed, step)
         if is_growth:
-            graph.add_node(scenario.p, draw)
+            graph.add_node(draw, scenario.p)
         else:
-            graph.replace_node(graph.node_count, scenario.p, draw)
+            graph.replace_node(graph.node_count, draw, scenario.p)
         yield graph
 
 
