@@ -18,7 +18,7 @@ import jax
 import pytest
 
 from jaxgraph.compiler import backends, cuda, native, ptx
-from jaxgraph.compiler.cache import memoize_by_digest
+from jaxgraph.core.cache import memoize_by_digest
 
 REGISTERS = "nctaid", "ctaid", "tid"
 POINTER, UINT = ctypes.c_void_p, ctypes.c_uint

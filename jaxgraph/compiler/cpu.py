@@ -19,6 +19,7 @@ from jaxgraph.compiler.signature import Signature
 from jaxgraph.compiler.tensors import unravel_index
 from jaxgraph.compiler.values import INT64, Builder
 from jaxgraph.core.complex_numbers import get_part_dtype, join_parts, split_parts
+from jaxgraph.core.precision import has_cpu_backend
 
 LIMITS = Limits(unrolled_size=8, staged_size=1024, has_branch_prediction=True)
 # A Ref is not copied to the stack, because a call may access only a few of its elements.
@@ -36,7 +37,7 @@ def compile_kernel(signature: Signature) -> native.Launcher:
 
 def compile_callback(signature: Signature) -> native.Launcher:
     """Compile `signature` for any other device, as a host callback that runs the CPU kernel."""
-    if "cpu" not in (jax.config.jax_platforms or "cpu"):
+    if not has_cpu_backend():
         raise UnsupportedError("a host callback requires cpu in JAX_PLATFORMS")
     source, scratch_bytes = _build_source(signature)
     address = native.compile_for_host(source)("kernel")

@@ -9,10 +9,10 @@ from jax import Array, lax
 from llvmlite import ir
 
 from jaxgraph.compiler import native, ptx
-from jaxgraph.compiler.cache import memoize_by_digest
 from jaxgraph.compiler.errors import UnsupportedError
 from jaxgraph.compiler.native import INT, WORD
 from jaxgraph.compiler.signature import Signature
+from jaxgraph.core.cache import memoize_by_digest
 
 _PROCESSOR_COUNT_ATTRIBUTE = 16
 _MAX_ARRAY_COUNT = 511  # their addresses and the scratch memory's fill the 4 KiB of parameters

@@ -14,14 +14,9 @@ import llvmlite
 import llvmlite.binding as llvm
 from llvmlite import ir
 
-from jaxgraph.compiler.cache import (
-    hash_compiler_sources,
-    hash_strings,
-    load_or_compile,
-    memoize_by_digest,
-)
 from jaxgraph.compiler.signature import Signature
 from jaxgraph.compiler.values import Builder
+from jaxgraph.core.cache import hash_strings, load_or_compile, memoize_by_digest
 
 type Launcher = Callable[..., Any]
 """A JAX function from a kernel's inputs to its outputs."""
@@ -125,8 +120,8 @@ def optimize_module(source: str, machine: llvm.TargetMachine) -> llvm.ModuleRef:
 
 
 def compile_with_cache(compile_source: Callable[[str], bytes], source: str, *target: str) -> bytes:
-    """Return `compile_source(source)`, from the disk if this compiler stored it for `target`."""
-    versions = hash_compiler_sources(), llvmlite.__version__, str(llvm.llvm_version_info)
+    """Return `compile_source(source)`, from the disk if this LLVM stored it for `target`."""
+    versions = llvmlite.__version__, str(llvm.llvm_version_info)
     return load_or_compile(partial(compile_source, source), source, *versions, *target)
 
 

@@ -9,6 +9,7 @@ from typing import Any, cast
 import jax
 import numpy as np
 
+from jaxgraph.core.cache import call_with_stored_lowering
 from jaxgraph.core.complex_numbers import get_scalar_type
 from jaxgraph.core.types import NumericArray, ResultArray
 
@@ -25,10 +26,15 @@ def is_key(value: Any) -> bool:
     return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
+def has_cpu_backend() -> bool:
+    """Return whether `JAX_PLATFORMS` allows the CPU."""
+    return "cpu" in (jax.config.jax_platforms or "cpu")
+
+
 @contextmanager
 def use_float64_on_cpu() -> Iterator[None]:
     """Compute in float64 on the CPU. An accelerator may lack that type, or an LU factorisation."""
-    has_cpu = "cpu" in (jax.config.jax_platforms or "cpu")
+    has_cpu = has_cpu_backend()
     device = jax.local_devices(backend="cpu")[0] if has_cpu else jax.config.jax_default_device
     with jax.enable_x64(True), jax.default_device(device):
         yield
@@ -51,7 +57,10 @@ def jit_float64(function: Callable[..., Any]) -> Callable[..., Any]:
         with jax.core.eval_context(), use_float64_on_cpu():
             # Copy, because JAX may have cached a float32 conversion of a NumPy array.
             copies: list[np.ndarray] = [np.array(array, get_scalar_type(array)) for array in arrays]
-            result = compiled(*copies, **static_arguments)
+            if has_cpu_backend():
+                result = call_with_stored_lowering(compiled, *copies, **static_arguments)
+            else:
+                result = compiled(*copies, **static_arguments)
             return jax.tree.map(lambda array: np.array(array)[()], result)
 
     return call

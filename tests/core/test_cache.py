@@ -9,18 +9,20 @@ import jax
 import pytest
 
 from jaxgraph.compiler import native
-from jaxgraph.compiler.cache import load_or_compile, memoize_by_digest
+from jaxgraph.core.cache import load_or_compile, memoize_by_digest
 
 pytestmark = pytest.mark.core
 
 SWEEP_SCRIPT = """
 import collections, jax, jaxgraph as jg
 from jaxgraph.compiler import native
-counts, optimize = collections.Counter(), native.optimize_module
+counts, optimize, export = collections.Counter(), native.optimize_module, jax.export.export
 native.optimize_module = lambda *x: counts.update(["kernels"]) or optimize(*x)
+jax.export.export = lambda *x, **y: counts.update(["formulas"]) or export(*x, **y)
 jax.monitoring.register_event_listener(lambda name, **_: counts.update([name.split("/")[-1]]))
-study = jg.sweep(jg.SwitchingPmf([0.5, 0.5]), jg.EWMA(0.1), replicas=2, steps=100, exact=False)
-print(counts["kernels"], counts["cache_misses"], counts["cache_hits"], float(study.mse))
+study = jg.sweep(jg.SwitchingPmf([0.5, 0.5]), jg.EWMA(0.1), replicas=2, steps=100)
+print(*(counts[x] for x in ("kernels", "formulas", "cache_misses", "cache_hits")))
+print(float(study.mse), float(study.mse_exact))
 """
 
 
@@ -49,9 +51,10 @@ def test_a_new_process_compiles_nothing_and_gets_the_same_result(tmp_path):
     cold, warm = (
         [*map(float, subprocess.check_output(command, env=environment).split())] for _ in "12"
     )
-    kernel_count, program_count, _, mse = cold
-    assert kernel_count > 0 and program_count > 0
-    assert warm == [0, 0, program_count, mse]
+    kernel_count, formula_count, program_count, _, mse, exact_mse = cold
+    assert min(kernel_count, formula_count, program_count) > 0
+    assert warm == [0, 0, 0, program_count, mse, exact_mse]
+    assert exact_mse == pytest.approx(0.5 * 0.1 / (2 - 0.1))
 
 
 @pytest.mark.parametrize("damage", ["empty", "truncated", "bit flip", "another key's entry"])

@@ -1,15 +1,19 @@
 """Caches of compiled code: in memory, and on disk beside XLA's programs."""
 
 import os
+import pickle
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, wraps
+from dataclasses import replace
+from functools import cache, lru_cache, partial, wraps
 from hashlib import sha256
 from pathlib import Path
+from typing import Any
 from uuid import uuid4
 
 import jax
+import jaxlib
 
 _CHECKSUM_BYTES = sha256().digest_size
 
@@ -17,13 +21,6 @@ _CHECKSUM_BYTES = sha256().digest_size
 def hash_strings(*strings: str) -> str:
     """Return a hexadecimal digest that identifies the sequence `strings`."""
     return sha256("\0".join(strings).encode()).hexdigest()
-
-
-@cache
-def hash_compiler_sources() -> str:
-    """Return a digest of this package's modules, which choose LLVM's passes and options."""
-    paths = sorted(Path(__file__).parent.glob("*.py"))
-    return hash_strings(*(path.read_text("utf-8") for path in paths))
 
 
 def memoize_by_digest[T](function: Callable[..., T]) -> Callable[..., T]:
@@ -42,12 +39,13 @@ def memoize_by_digest[T](function: Callable[..., T]) -> Callable[..., T]:
 def load_or_compile(compile_code: Callable[[], bytes], *inputs: str) -> bytes:
     """Return `compile_code()`, through the directory of JAX's persistent cache if it has one.
 
-    `inputs` must determine the code. An entry starts with a checksum of its key and its code, and
-    is replaced if that is wrong. Its files are named as JAX's are, so JAX's eviction covers them.
+    `inputs` and this package's sources must determine the code. An entry starts with a checksum of
+    its key and its code, and is replaced if that is wrong. Its files are named as JAX's are, so
+    JAX's eviction covers them.
     """
     if (directory := _get_cache_directory()) is None:
         return compile_code()
-    key, entry = f"jaxgraph-{hash_strings(*inputs)}", b""
+    key, entry = f"jaxgraph-{hash_strings(_hash_package(), *inputs)}", b""
     with suppress(OSError):
         entry = (directory / f"{key}-cache").read_bytes()
     checksum, code = entry[:_CHECKSUM_BYTES], entry[_CHECKSUM_BYTES:]
@@ -59,6 +57,39 @@ def load_or_compile(compile_code: Callable[[], bytes], *inputs: str) -> bytes:
         if not is_valid:
             _write_atomically(directory / f"{key}-cache", _compute_checksum(key, code) + code)
     return code
+
+
+def call_with_stored_lowering(jitted: Any, *arrays: Any, **static_arguments: Any) -> Any:
+    """Call a jitted function of this package on a CPU, with no tracing if the disk cache has it.
+
+    JAX's cache skips only XLA's compilation, because its key is the lowered program.
+    """
+    if _get_cache_directory() is None or jax.config.jax_disable_jit:
+        return jitted(*arrays, **static_arguments)
+    types = [jax.ShapeDtypeStruct(array.shape, array.dtype) for array in arrays]
+    return _load_lowering(jitted, *types, **static_arguments)(*arrays)
+
+
+@lru_cache(maxsize=256)
+def _load_lowering(jitted: Any, *types: Any, **static_arguments: Any) -> Callable[..., Any]:
+    def export_function() -> bytes:
+        exported = jax.export.export(jitted, platforms=["cpu"])(*types, **static_arguments)
+        # `exported.serialize` would require flatbuffers. Only derivatives use the closures.
+        closures: Any = {name: None for name, value in vars(exported).items() if callable(value)}
+        return pickle.dumps(replace(exported, **closures))
+
+    inputs = jitted.__module__, jitted.__qualname__, repr((types, static_arguments))
+    versions = jax.__version__, jaxlib.__version__
+    try:
+        return jax.jit(pickle.loads(load_or_compile(export_function, *inputs, *versions)).call)
+    except Exception:  # JAX exports only some operations; any other error recurs in the call
+        return partial(jitted, **static_arguments)
+
+
+@cache
+def _hash_package() -> str:
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hash_strings(*(path.read_text("utf-8") for path in paths))
 
 
 def _get_cache_directory() -> Path | None:
