@@ -1,5 +1,6 @@
 """Jobs with random sizes and parameters, each implemented with jaxgraph and with Numba."""
 
+import os
 import subprocess
 import sys
 from collections.abc import Callable
@@ -209,7 +210,8 @@ def build_cli_job(
         flags = [f"--{name}={','.join(map(str, np.ravel(x)))}" for name, x in all_options.items()]
         with TemporaryDirectory() as output_directory:
             command = [sys.executable, "-m", "jaxgraph", "sweep", "--out", output_directory]
-            subprocess.run(command + flags, check=True, capture_output=True)
+            environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": ""}  # include compilation
+            subprocess.run(command + flags, check=True, capture_output=True, env=environment)
             study = jg.load(f"{output_directory}/graph.nc")
         return study.mse.values.ravel(), study.mse_se.values.ravel()
 

@@ -1,6 +1,7 @@
 """Measure fixed costs: importing, compilation, the CLI, and `simulate` under a caller's `vmap`."""
 
 import json
+import os
 import subprocess
 import sys
 from collections.abc import Iterator, Sequence
@@ -39,18 +40,41 @@ STATEMENTS = {
 }
 
 
-def time_statement(setup: str, statement: str, process_count: int) -> float:
-    """Return the median seconds of `statement` after `setup`, over new Python processes."""
+def time_statement(setup: str, statement: str, process_count: int, cache_path: str = "") -> float:
+    """Return the median seconds of `statement` after `setup`, over new Python processes.
+
+    They share a compilation cache at `cache_path`, unless it is empty.
+    """
     script = f"import time\n{setup}\nt = time.time()\n{statement}\nprint(time.time() - t)"
     command = [sys.executable, "-c", script]
-    return float(np.median([float(subprocess.check_output(command)) for _ in range(process_count)]))
+    run = partial(subprocess.check_output, command, env=build_environment(cache_path))
+    return float(np.median([float(run()) for _ in range(process_count)]))
+
+
+def build_environment(cache_path: str) -> dict[str, str]:
+    """Return this process's environment, with all programs cached at any `cache_path`."""
+    return os.environ | {
+        "JAX_COMPILATION_CACHE_DIR": cache_path,
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    }
+
+
+def compare_cold_and_warm_cache(process_count: int) -> None:
+    """Print the time of a process's first small sweep, with an empty cache and with a full one."""
+    with TemporaryDirectory() as directory:
+        paths = [f"{directory}/{index}" for index in range(process_count)]
+        cold, warm = np.median(
+            [[time_statement(SWEEP_SETUP, SMALL_SWEEP, 1, x) for _ in range(2)] for x in paths], 0
+        )
+    print(f"With a warm cache, a first sweep takes {warm:.2f} s of {cold:.2f} s: {warm / cold:.2f}")
 
 
 def compare_cli_with_numba(cli_options: Sequence[str]) -> None:
     """Print the total time of `jaxgraph sweep`, and that of its two simulations in plain Numba."""
     with TemporaryDirectory() as directory:
         command = [sys.executable, "-m", "jaxgraph", "sweep", "--out", directory, *cli_options]
-        _, seconds = time_call(lambda: subprocess.check_output(command, stderr=subprocess.DEVNULL))
+        options = {"stderr": subprocess.DEVNULL, "env": build_environment(cache_path="")}
+        _, seconds = time_call(lambda: subprocess.check_output(command, **options))
         study = jg.load(f"{directory}/graph.nc")
     model = json.loads(study.model)
     p, q = (np.array(x) for x in np.broadcast_arrays(model["p"], model["q"]))
@@ -107,6 +131,7 @@ def main(
     print_machine_info()
     for label, (setup, statement) in STATEMENTS.items():
         print(f"{label}: {time_statement(setup, statement, process_count):.2f} s")
+    compare_cold_and_warm_cache(process_count)
     compare_cli_with_numba(cli_options)
     with pin_to_one_core():
         ratio = measure_vmap_time_ratio(vmap_replicas, vmap_steps)

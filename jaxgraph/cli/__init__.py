@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from jaxgraph.cli.compilation_cache import configure_compilation_cache
 from jaxgraph.cli.device import format_versions, run_check
 from jaxgraph.cli.fit import run_fit
 from jaxgraph.cli.reproduce import run_reproduce
@@ -37,6 +38,7 @@ def _handle_global_options(
     if version:
         print(format_versions())
         raise typer.Exit
+    configure_compilation_cache()
 
 
 def main() -> None:

@@ -238,7 +238,7 @@ def test_overheads_prints_its_rows_and_restores_cpu_affinity(run_main, monkeypat
     assert re.findall(r"^(.*): \S+ s$", output, re.MULTILINE) == list(overheads.STATEMENTS)
     mse, baseline_mse = parse_numbers(r"Mean graph MSE: (\S+), Numba (\S+)", output)
     assert mse == pytest.approx(baseline_mse, rel=0.1)
-    assert "simulate under vmap takes" in output
+    assert "With a warm cache" in output and "simulate under vmap takes" in output
     assert psutil.Process().cpu_affinity() == original_cores
 
 
