@@ -18,13 +18,8 @@ _THREAD_COUNT, _BIN_COUNT = 200, 40
 
 def verify_backend(compile_kernel: Callable[[Signature], Launcher], device: Any) -> None:
     """Raise an exception unless the kernels of `compile_kernel` are correct on `device`."""
-    starts = np.arange(1, _THREAD_COUNT + 1, dtype="uint32")
-    # Each row has a multiple of 256 bytes, or XLA would not fuse its slice into the call.
-    states = np.arange(2 * _THREAD_COUNT * _BIN_COUNT, dtype="int32").reshape(2, _THREAD_COUNT, -1)
-    mapped = jax.vmap(partial(call_ref_kernel, count_collatz_residues))
-    (equation,) = jax.make_jaxpr(mapped)(states[0], starts).eqns
-    run = jax.jit(partial(launch_on_slices, compile_kernel(equation.params["signature"])))
-    actual_counts, actual_sums = run(*jax.device_put((states, starts), device))
+    run, (states, starts) = build_test_program(compile_kernel)
+    actual_counts, actual_sums = jax.jit(run)(*jax.device_put((states, starts), device))
     counts = np.stack([states[1], *states])
     sums = np.zeros(_THREAD_COUNT)
     for thread, value in enumerate(starts.tolist()):
@@ -38,12 +33,25 @@ def verify_backend(compile_kernel: Callable[[Signature], Launcher], device: Any)
         raise ArithmeticError("wrong floating-point results")
 
 
-def launch_on_slices(launch: Launcher, states: Array, starts: Array) -> list[Array]:
-    """Launch on `states[1]` and then on each row, where XLA could lose the state's aliasing."""
-    first_outputs = launch(states[1], starts)
-    row_outputs = lax.map(lambda state: launch(state, starts), states)
-    pairs = zip(first_outputs, row_outputs, strict=True)
-    return [jnp.concatenate([first[None], rows]) for first, rows in pairs]
+def build_test_program(
+    compile_kernel: Callable[[Signature], Launcher],
+) -> tuple[Callable[..., list[Array]], tuple[np.ndarray, np.ndarray]]:
+    """Return a function that launches the kernel on slices of its state, and its arguments."""
+    starts = np.arange(1, _THREAD_COUNT + 1, dtype="uint32")
+    # Each row has a multiple of 256 bytes, or XLA would not fuse its slice into the call.
+    states = np.arange(2 * _THREAD_COUNT * _BIN_COUNT, dtype="int32").reshape(2, _THREAD_COUNT, -1)
+    mapped = jax.vmap(partial(call_ref_kernel, count_collatz_residues))
+    (equation,) = jax.make_jaxpr(mapped)(states[0], starts).eqns
+    launch = compile_kernel(equation.params["signature"])
+
+    def launch_on_slices(states: Array, starts: Array) -> list[Array]:
+        """Launch on `states[1]`, and then on each row in a loop."""
+        first_outputs = launch(states[1], starts)
+        row_outputs = lax.map(lambda state: launch(state, starts), states)
+        pairs = zip(first_outputs, row_outputs, strict=True)
+        return [jnp.concatenate([first[None], rows]) for first, rows in pairs]
+
+    return launch_on_slices, (states, starts)
 
 
 def count_collatz_residues(counts: Any, start: Array) -> Array:
