@@ -79,6 +79,8 @@ def count_leading_zeros(x: Value) -> Value:
 def shift_bits(instruction: str, x: Value, count: Value) -> Value:
     """Apply the LLVM shift `instruction`, with XLA's result for a `count` beyond the bit width."""
     last_bit, count = 8 * x.dtype.itemsize - 1, count.view(f"u{count.dtype.itemsize}")
+    if isinstance(count.llvm, ir.Constant) and 0 <= count.llvm.constant <= last_bit:
+        return x.apply(instruction, count)  # the usual case, in a fifth of the IR
     shifted = x.apply(instruction, minimum(count, last_bit))
     return shifted if instruction == "ashr" else select(count <= last_bit, shifted, 0)
 

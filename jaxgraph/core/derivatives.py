@@ -11,7 +11,7 @@ from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 from jax.interpreters import ad
 
-from jaxgraph.core.precision import is_traced
+from jaxgraph.core.precision import is_traced, use_full_matmul_precision
 
 
 def call_with_derivative(
@@ -47,7 +47,8 @@ def compute_sparse_jvp(
     def call_perturbed(variables: dict[int, Array]) -> Any:
         return function(*(variables.get(i, x) for i, x in enumerate(primals)))
 
-    return jax.jvp(call_perturbed, [{i: primals[i] for i in perturbed}], [perturbed])
+    with use_full_matmul_precision():  # a user's `custom_jvp` rule is traced only now
+        return jax.jvp(call_perturbed, [{i: primals[i] for i in perturbed}], [perturbed])
 
 
 def forbid_derivative(array: Any, message: str) -> Any:

@@ -120,10 +120,11 @@ np.testing.assert_array_equal(actual(*inputs), expected(*inputs))
 """
 
 EXPLICIT_SHARDING_SCRIPT = """
-import jax, jaxgraph as jg, numpy as np
+import jax, jaxgraph as jg, numpy as np, pytest
 jax.config.update("jax_platforms", "cpu")
 jax.config.update("jax_num_cpu_devices", 4)
-with jax.set_mesh(jax.make_mesh((4,), ("a",), (jax.sharding.AxisType.Explicit,))):
+mesh = jax.make_mesh((4,), ("a",), (jax.sharding.AxisType.Explicit,))
+with jax.set_mesh(mesh), pytest.warns(jg.FallbackWarning, match="explicitly sharded"):
     rates = jax.device_put(np.arange(1, 5) / 4, jax.P("a"))
     track = lambda rate: jg.track(jg.EWMA(rate), jax.numpy.zeros(1, int), like=np.zeros(2)).estimate
     assert jax.jit(jax.vmap(track))(rates).tolist() == [[[x, 1 - x]] for x in (0.25, 0.5, 0.75, 1)]

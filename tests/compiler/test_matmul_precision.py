@@ -21,6 +21,14 @@ def list_precisions(function, *arguments):
     return {(re.findall(r"precision = \[(\w+)", x) or ["DEFAULT"])[0] for x in products}
 
 
+@jax.custom_jvp
+def multiply_by_matrix(x):
+    return MATRIX @ x
+
+
+multiply_by_matrix.defjvps(lambda tangent, *_: MATRIX @ tangent)
+
+
 def compute_simulated_loss(scale):
     def draw(key, regime, state):
         return MATRIX @ state + jax.random.normal(key, [2]), scale * MATRIX @ state
@@ -31,7 +39,7 @@ def compute_simulated_loss(scale):
 
 
 def compute_tracked_loss(step_size):
-    tracker = jg.StochasticApproximation(lambda x, y: MATRIX @ (y - x), step_size)
+    tracker = jg.StochasticApproximation(lambda x, y: multiply_by_matrix(y - x), step_size)
     run = jg.track(
         tracker, jnp.ones((4, 2)), like=np.zeros(2), record=lambda state: state.x.total @ MATRIX
     )
