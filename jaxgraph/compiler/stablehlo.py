@@ -173,12 +173,8 @@ def _apply_operation(functions: Any, operation: Any, values: _Values) -> Any:
                 tuple(getattr(axes, name)) for name in lax.GatherDimensionNumbers._fields
             )
             return lax.gather(x, indices, numbers, [*operation.slice_sizes], mode="clip")
-        case "reduce", [x, initial]:
-            name = _get_name(operation.body.blocks[0].operations[0])
-            combine = _LAX_NAMES.get(name, name)
-            reduction = "reduce_" + {"add": "sum", "mul": "prod"}.get(combine, combine)
-            total = getattr(lax, reduction.replace("bitwise_", ""))(x, [*operation.dimensions])
-            return getattr(lax, combine)(total, initial)
+        case "reduce", [x, initial] if _get_name(operation.body.blocks[0].operations[0]) == "or":
+            return x.any([*operation.dimensions]) | initial
         case "call", _:
             return _run_region(functions, {}, functions[operation.callee.value].body, operands)
         case "while", _:
