@@ -4,11 +4,12 @@ from collections.abc import Callable
 from functools import reduce
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, Ref
 
-from jaxgraph.compiler import vectorize
+from jaxgraph.compiler import for_range, vectorize
 from jaxgraph.core.bits import extract_bits
 from jaxgraph.core.categorical import Categorical
 from jaxgraph.core.streams import UInt64Pair
@@ -61,6 +62,20 @@ class Block(NamedTuple):
             return function(stream.fold_in(self.first_step.add(step)), *elements)
 
         return vectorize(compute_step, np.arange(self.shape.padded_length, dtype="uint32"), *arrays)
+
+    def allocate_output(self, sample_count: int = 1) -> Ref:
+        """In a kernel, return an int32 Ref whose padding is 0. The caller must write every step.
+
+        XLA would fill the whole array first, which on a GPU takes as long as computing it.
+        """
+        length = self.shape.padded_length * sample_count
+        output = jax.empty_ref(jax.ShapeDtypeStruct([length], "int32"))
+
+        def write_zero(index: Array) -> None:
+            output[index] = 0
+
+        for_range(self.length * sample_count, length, write_zero)
+        return output
 
     def sample_categorical(self, table: Categorical, rows: Array, stream: UInt64Pair) -> Array:
         """Return one outcome for each step, from the distribution in its row of `table`."""

@@ -58,6 +58,7 @@ class Emitter:
         self.builder, self.limits, self.rules = allocator.builder, limits, rules
         self.allocate, self._allocator = allocator.allocate, allocator
         self.live: dict[Variable, Tensor] = {}
+        self.destinations: dict[Variable, Buffer] = {}  # of the Refs that become outputs
 
     def emit_program(self, program: Program, owned: Sequence[Variable] = ()) -> list[Tensor]:
         """Return the results. The program's variables, and `owned`, are freed after last use."""

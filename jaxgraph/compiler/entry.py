@@ -10,6 +10,7 @@ from jaxgraph.compiler.emitter import Emitter, Limits
 from jaxgraph.compiler.errors import UnsupportedError
 from jaxgraph.compiler.memory import Allocator
 from jaxgraph.compiler.program import Variable, build_program, mark_varying
+from jaxgraph.compiler.refs import emit_empty_ref
 from jaxgraph.compiler.rules import RULES
 from jaxgraph.compiler.signature import Signature
 from jaxgraph.compiler.tensors import (
@@ -25,6 +26,7 @@ from jaxgraph.compiler.views import define_view
 from jaxgraph.core.complex_numbers import count_parts
 
 _MAX_GRID_SIZE = 2**31 - 1024  # an int32 counts its elements, rounded up to a block of threads
+RULES["empty_ref"] = emit_empty_ref
 RULES["broadcast_to"] = define_view(
     lambda index, shape, _: [
         i if n > 1 else 0 for i, n in zip(index[::-1], shape[::-1], strict=False)
@@ -70,6 +72,10 @@ class EntryPoint:
             tensor, is_strided = buffer.as_tensor(), isinstance(buffer.lane_offsets, list)
             max_size = limits.staged_size if is_strided or buffer.is_writable else 1
             emitter.live[variable] = emitter.copy(tensor) if tensor.size <= max_size else tensor
+        outputs = dict(zip(program.results[state_count:], buffers[state_count:], strict=False))
+        for freeze in (x for x in program.operations if x.name == "freeze"):
+            if freeze.outputs[0] in outputs:
+                emitter.destinations[freeze.inputs[0]] = outputs[freeze.outputs[0]]
         variables = [Variable(x.shape, x.dtype) for x in program.results]
         emitter.store_all(variables, buffers[:output_count], emitter.emit_program(program))
 

@@ -77,7 +77,7 @@ def choose_block_size(thread_count: int, is_divergent: bool, processor_count: in
     if not is_divergent:
         return _UNIFORM_BLOCK_SIZE
     size = -(-thread_count // (_DIVERGENT_WARPS_PER_PROCESSOR * processor_count))
-    return size if size <= _WARP_SIZE else _UNIFORM_BLOCK_SIZE
+    return min(size, _WARP_SIZE // 2) if size <= _WARP_SIZE else _UNIFORM_BLOCK_SIZE
 
 
 def compile_to_ptx(source: str) -> str:

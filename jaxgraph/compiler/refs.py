@@ -18,6 +18,11 @@ def emit_new_ref(emitter: Emitter, operation: Operation, x: Tensor) -> Tensor:
     return emitter.make_writable(x, ref).as_tensor() if ref.is_written else emitter.materialize(x)
 
 
+def emit_empty_ref(emitter: Emitter, operation: Operation) -> Tensor:
+    (ref,) = operation.outputs
+    return (emitter.destinations.get(ref) or emitter.allocate(ref)).as_tensor()
+
+
 def emit_get(emitter: Emitter, operation: Operation, ref: Tensor, *leaves: Tensor) -> Tensor:
     locate = _build_ref_indexer(emitter, operation, leaves)
     return emitter.copy(emitter.derive(operation.outputs[0], lambda i: ref.read(locate(i)), []))

@@ -103,16 +103,17 @@ class GraphProcess(Process):
     ) -> tuple[GraphState, BlockOutput]:
         sampler, shape, counts = self.sampler, block.shape, state.degree_counts
         plan = self.dynamics.plan_block(key, block, regimes, state.tables.node_count)
-        degrees = sampler and jnp.zeros(shape.padded_length * (sampler.sample_count or 1), "int32")
         changes = None if counts is None else jnp.zeros((shape.segment_count, self.bins), "int32")
         is_planned = isinstance(sampler, UniformNode) and plan.uniform_nodes is not None
         draws = None if is_planned or not sampler else generate_step_draws(sampler, key, block)
 
-        def advance_graph(refs: tuple[Any, ...], plan: EventPlan, draws: Any) -> None:
-            self._run_block(block, plan, draws, *refs)
+        def advance_graph(refs: tuple[Any, Any], plan: EventPlan, draws: Any) -> Any:
+            degrees = sampler and block.allocate_output(sampler.sample_count or 1)
+            self._run_block(block, plan, draws, degrees, *refs)
+            return jax.tree.map(jax.freeze, degrees)
 
-        buffers = state._replace(degree_counts=None), degrees, changes
-        (state, degrees, changes), _ = call_ref_kernel(advance_graph, buffers, plan, draws)
+        buffers = state._replace(degree_counts=None), changes
+        (state, changes), degrees = call_ref_kernel(advance_graph, buffers, plan, draws)
         if counts is None:
             return state, BlockOutput(degrees, self.pmfs, self.tail_squared_norm)
         counts, targets = accumulate_counts(counts, changes, normalize=sampler is not None)
@@ -138,8 +139,8 @@ class GraphProcess(Process):
         block: Block,
         plan: EventPlan,
         sampler_draws: Any,
-        state: GraphState,
         degrees: Any,
+        state: GraphState,
         count_changes: Any,
     ) -> None:
         """Update `state`, and write the observed `degrees` and each segment's `count_changes`."""

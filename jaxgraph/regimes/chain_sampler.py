@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import Array
 
 from jaxgraph.blocks.block import Block
@@ -54,13 +53,13 @@ def sample_markov_path(
     """
     threshold = kernel.get_self_transition_threshold()
     candidate_mask, rate = block.sample_candidate_mask(stream.fold_in(0), threshold)
-    stream, path = stream.fold_in(1), jnp.zeros(block.shape.padded_length, "int32")
+    stream = stream.fold_in(1)
     # A chain of observations changes state at most steps, so its draws are vectorised. A chain of
     # regimes rarely does, so its draws are made on demand.
     uniforms = None if regimes is None else block.map_draws(UInt64Pair.to_uniform, stream)
 
-    def write_path(path: Any, kernel: Categorical, candidate_mask: Any, *per_step: Any) -> None:
-        current, (regimes, uniforms) = jax.new_ref(state), per_step
+    def write_path(_: None, kernel: Categorical, candidate_mask: Any, *per_step: Any) -> Array:
+        path, current, (regimes, uniforms) = block.allocate_output(), jax.new_ref(state), per_step
 
         def apply_transition(step: Array) -> None:
             if regimes is None:
@@ -80,5 +79,6 @@ def sample_markov_path(
             lookahead,
         )
         path[block.length] = current[...]
+        return jax.freeze(path)
 
-    return call_ref_kernel(write_path, path, kernel, candidate_mask, regimes, uniforms)[0]
+    return call_ref_kernel(write_path, None, kernel, candidate_mask, regimes, uniforms)[1]

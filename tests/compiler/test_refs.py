@@ -54,3 +54,16 @@ def test_indices_out_of_range_stay_within_the_replica(backend):
     arguments = np.zeros((3, 4), "int32"), np.int32([[0], [99], [-9]]), np.int32([1, 99, -9])
     rows, _ = jax.vmap(partial(call_ref_kernel, mark_elements))(*arguments)
     assert rows.tolist() == [[2, 1, 1, 0], [0, 0, 1, 2], [1, 1, 0, 2]]
+
+
+def test_an_empty_ref_can_be_a_temporary_or_several_outputs(backend):
+    def fill_refs(_, value):
+        output, temporary = (jax.empty_ref(jax.ShapeDtypeStruct([40], "int32")) for _ in range(2))
+        temporary[...] = value + np.arange(40, dtype="int32")
+        output[...] = temporary[...][::-1]
+        result = jax.freeze(output)
+        return result, result[::-1], result
+
+    _, actual = jax.vmap(partial(call_ref_kernel, fill_refs, None))(np.int32([0, 100]))
+    ascending = np.arange(40) + np.array([[0], [100]])
+    np.testing.assert_array_equal(actual, [ascending[:, ::-1], ascending, ascending[:, ::-1]])
