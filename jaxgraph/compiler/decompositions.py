@@ -1,5 +1,6 @@
 """Primitives that have no rule of their own, as JAX functions of simpler primitives."""
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -181,6 +182,7 @@ COMPLEX_FUNCTIONS: dict[str, Callable[..., Array]] = {
     "cos": _cos,
     "cosh": lambda z: _cos(_rotate(z)),
     "exp": _exp,
+    "exp2": lambda z: _exp(z * math.log(2)),
     "expm1": _expm1,
     "log": lambda z: _log(z, z - 1),
     "log1p": lambda z: _log(lax.complex(z.real + 1, z.imag), z),

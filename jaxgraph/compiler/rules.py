@@ -137,6 +137,7 @@ RULES: dict[str, Rule] = {
     "broadcast_in_dim": define_view(views.map_broadcast),
     "concatenate": views.emit_concatenate,
     "copy": _emit_identity,
+    "device_put": _emit_identity,
     "dynamic_slice": _emit_staged_slice,
     "dynamic_update_slice": indexing.emit_dynamic_update,
     "gather": indexing.emit_gather,

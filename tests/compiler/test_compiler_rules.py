@@ -202,6 +202,7 @@ OPERATIONS = {
     "sort": lambda x, y, i: jnp.sort(x, 0) + y,
     "sort by key": lambda x, y, i: lax.sort((x // 4, y // 4, x + y), num_keys=2)[2],
     "identities": lambda x, y, i: jnp.copy(lax.stop_gradient(lax.optimization_barrier((x, y))[1])),
+    "device_put": lambda x, y, i: jax.device_put(x) + y,
     "gradient": lambda x, y, i: jax.grad(lambda x: (jax.nn.relu(x) * x * y).sum())(x),
     "branch": lambda x, y, i: lax.switch(i, [lambda: x, lambda: y.at[0].add(1), lambda: x - y]),
     "swapping loop": lambda x, y, i: lax.while_loop(

@@ -99,7 +99,9 @@ def test_elementary_functions_match_xla(dtype, rtol, backend):
     z = np.append(z, [0, 1, 1j, -4, complex(-4, -0.0), 1 + 1e-3j, np.nan]).astype(dtype)
     with use_x64(True):
         actual, expected = (jax.jit(jax.vmap(f))(z) for f in (run_as_kernel(apply_all), apply_all))
-    expected["sinh"] = np.sinh(z)  # XLA loses the real part near 0
+    # XLA loses the real part of a small sinh, and ignores the sign of 0 on the cut of sqrt.
+    with np.errstate(all="ignore"):
+        expected |= {"sinh": np.sinh(z), "sqrt": np.sqrt(z), "rsqrt": 1 / np.sqrt(z)}
     for name, values in jax.device_get(expected).items():
         is_finite = np.isfinite(values)
         np.testing.assert_array_equal(np.isfinite(actual[name]), is_finite, name)
