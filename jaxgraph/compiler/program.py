@@ -20,7 +20,7 @@ from jaxgraph.compiler.keys import is_key_dtype
 
 _CALLS = {"jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2", "checkpoint"}
 _REF_WRITES = {"swap", "addupdate"}
-REF_ACCESSES = {"new_ref", "get", "freeze", *_REF_WRITES}
+REF_ACCESSES = {"new_ref", "empty_ref", "get", "freeze", *_REF_WRITES}
 _DTYPES = {np.dtype(code) for code in "?bBhHiIqQfdFD"}
 
 

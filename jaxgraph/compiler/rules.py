@@ -135,6 +135,7 @@ RULES: dict[str, Rule] = {
     "random_wrap": views.emit_bitcast,
     # Shapes and indices.
     "broadcast_in_dim": define_view(views.map_broadcast),
+    "broadcast_to": define_view(views.map_broadcast_to),
     "concatenate": views.emit_concatenate,
     "copy": _emit_identity,
     "device_put": _emit_identity,
@@ -164,6 +165,7 @@ RULES: dict[str, Rule] = {
     "unstack": views.emit_split,
     # Refs.
     "addupdate": refs.emit_set,
+    "empty_ref": refs.emit_empty_ref,
     "freeze": _emit_identity,
     "get": refs.emit_get,
     "new_ref": refs.emit_new_ref,

@@ -31,6 +31,11 @@ def map_broadcast(index: Index, shape: tuple[int, ...], params: dict[str, Any]) 
     return [index[axis] if size > 1 else 0 for axis, size in pairs]
 
 
+def map_broadcast_to(index: Index, shape: tuple[int, ...], params: dict[str, Any]) -> Index:
+    trailing_axes = range(len(index) - len(shape), len(index))
+    return map_broadcast(index, shape, {"broadcast_dimensions": trailing_axes})
+
+
 def map_transpose(index: Index, shape: tuple[int, ...], params: dict[str, Any]) -> Index:
     return [index[axis] for axis in np.argsort(params["permutation"])]
 

@@ -154,7 +154,9 @@ def update_refs(x, y, i):
     ref[row, 1] = ref[0, 0] + y[1, 0]
     jax.ref.addupdate(ref, (slice(1, 3), row // 2), y[:2, 1])
     ref[0] = jax.ref.swap(ref, row, ref[1] - before)
-    return jax.ref.freeze(ref)
+    output = jax.empty_ref(jax.typeof(x))
+    output[...] = ref[jnp.arange(len(x))[::-1], row] + y
+    return jax.ref.freeze(ref) + jax.ref.freeze(output)
 
 
 def stack_words(x, y):
