@@ -18,7 +18,7 @@ type Layout = tuple[tuple[int | None, ...], Mesh | None]
 """The batch axis of each leaf, or None if all experiments share it; and the device mesh."""
 
 _MAX_HOST_ARGUMENT_BYTES = 2**16
-_MAX_PROGRAM_COUNT = 32  # each holds about 5 MB
+_MAX_PROGRAM_COUNT = 32  # each holds about 6 MB
 
 _traced_layouts: list[Layout] = []  # one for each program of `advance_batch`
 
