@@ -13,6 +13,7 @@ from jaxgraph.cli import main
 from jaxgraph.compiler.errors import warn_of_fallback
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share a GPU
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", "")  # or the commands write to the home
 gc.set_threshold(50_000)  # tracing makes many objects and few cycles
 matplotlib.use("agg")
 settings.register_profile(

@@ -11,7 +11,6 @@ from jaxgraph.compiler.platform import (
     get_device_memory_limit,
     is_cpu,
     map_sequentially_on_cpu,
-    prevent_fusion,
 )
 
 __all__ = [
@@ -25,7 +24,6 @@ __all__ = [
     "get_device_memory_limit",
     "is_cpu",
     "map_sequentially_on_cpu",
-    "prevent_fusion",
     "vectorize",
     "when",
 ]

@@ -14,7 +14,6 @@ from jax import Array, lax
 from jaxgraph.compiler import linalg
 from jaxgraph.compiler.errors import UnsupportedError
 from jaxgraph.compiler.stablehlo import call_lowered
-from jaxgraph.core.precision import use_x64
 
 LOWERED_PRIMITIVES = {
     *("random_bits", "random_fold_in", "random_seed", "random_split", "threefry2x32"),
@@ -45,7 +44,7 @@ def decompose(equation: Any) -> Any:
     types = [jax.ShapeDtypeStruct(x.aval.shape, x.aval.dtype) for x in equation.invars]
     # The result depends on the equation alone, whichever settings apply when its kernel compiles.
     with (
-        use_x64(any(x.aval.dtype in _WIDE_DTYPES for x in variables)),
+        jax.enable_x64(any(x.aval.dtype in _WIDE_DTYPES for x in variables)),
         equation.ctx.manager,  # sets `jax_threefry_partitionable`
         jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())),
         jax.numpy_rank_promotion("allow"),

@@ -41,7 +41,7 @@ def emit_gather(emitter: Emitter, operation: Operation, x: Tensor, indices: Tens
     def read(index: Index) -> Value:
         starts = _read_starts(indices, params, index)
         source, is_inside = _locate_element(x, starts, params, index, output.shape)
-        if params["mode"] != GatherScatterMode.FILL_OR_DROP:
+        if params["mode"] != GatherScatterMode.FILL_OR_DROP or not starts:
             return _read_element(x, source)
         return select(is_inside, _read_element(x, source), params["fill_value"])
 
@@ -67,7 +67,7 @@ def define_scatter(combine: Callable[[Value, Value], Value]) -> Rule:
             operands = [(i, _read_starts(indices, params, i), updates.read(i)) for i in group]
             for index, starts, update in operands:
                 target, is_inside = _locate_element(x, starts, params, index, updates.shape)
-                if params["mode"] == GatherScatterMode.CLIP:
+                if params["mode"] == GatherScatterMode.CLIP or not starts:
                     buffer.update(target, combine, update)
                 elif is_inside.is_vector or not emitter.limits.has_branch_prediction:
                     buffer.update(target, combine_or_drop, update, is_inside)
@@ -116,8 +116,6 @@ def _locate_element(
         )
     for axis, index_axis in zip(batch_axes, index_batch_axes, strict=True):
         target[axis] = batch_index[index_axis]
-    if not indexed_axes:
-        raise UnsupportedError("no rule for indexing by no index")
     is_inside: Any = True
     is_clamped = params["mode"] != GatherScatterMode.FILL_OR_DROP
     for start, axis in zip(starts, indexed_axes, strict=True):

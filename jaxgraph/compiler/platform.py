@@ -7,7 +7,6 @@ from typing import Any
 import jax
 from jax.custom_batching import sequential_vmap
 
-from jaxgraph.compiler.kernel import call_kernel
 from jaxgraph.core.memory import get_host_memory_limit
 
 
@@ -33,15 +32,6 @@ def get_device_memory_limit() -> int:
 def is_cpu() -> bool:
     """Return whether the default device is a CPU."""
     return get_device().platform == "cpu"
-
-
-def prevent_fusion(array: jax.Array) -> jax.Array:
-    """Return `array`, computed once. XLA:CPU would repeat the work inside each of its uses."""
-
-    def return_array(array: jax.Array) -> tuple[jax.Array, None]:
-        return array, None
-
-    return call_kernel(return_array, array)[0] if is_cpu() else array
 
 
 def map_sequentially_on_cpu(function: Callable[..., Any], *arguments: Any) -> Any:

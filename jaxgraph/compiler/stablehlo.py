@@ -18,7 +18,6 @@ from jax.extend.mlir.dialects import stablehlo
 
 from jaxgraph.compiler.errors import UnsupportedError
 from jaxgraph.compiler.keys import unwrap_key, wrap_key
-from jaxgraph.core.precision import use_x64
 
 _PLATFORM = "generic"  # no lowering rule is specific to it, so none calls a library
 _PIPELINE = "builtin.module(func.func(chlo-legalize-to-stablehlo))"
@@ -67,7 +66,7 @@ def call_lowered(function: Callable[..., Any], *arguments: Array) -> Any:
     with module.context:
         passmanager.PassManager.parse(_PIPELINE).run(module.operation)
     functions: Any = ir.SymbolTable(module.operation)
-    with use_x64(True):  # a definition may use 64-bit types in either mode
+    with jax.enable_x64(True):  # a definition may use 64-bit types in either mode
         results = _run_region(functions, {}, functions["main"].body, [*map(unwrap_key, arguments)])
     output_types, tree = jax.tree.flatten(traced.out_info)
     return jax.tree.unflatten(tree, map(wrap_key, results, output_types))

@@ -13,8 +13,6 @@ from jaxgraph.core.cache import call_with_stored_lowering
 from jaxgraph.core.complex_numbers import get_scalar_type
 from jaxgraph.core.types import NumericArray, ResultArray
 
-use_x64 = jax.enable_x64
-
 
 def is_traced(*values: Any) -> bool:
     """Return whether any leaf of the pytrees `values` is a JAX tracer."""

@@ -11,7 +11,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxgraph.core.generator import RandomGenerator
-from jaxgraph.core.precision import is_traced, use_x64
+from jaxgraph.core.precision import is_traced
 from jaxgraph.core.streams import UInt64Pair
 from jaxgraph.core.user_code import UserCode
 from jaxgraph.core.user_functions import call_user_function, format_function
@@ -37,7 +37,7 @@ def call_graph_function(name: str, function: Partial, *arguments: Any, **paramet
     for key, value in parameters.items():
         parameters[key] = jnp.asarray(value, "float32" if value.dtype.kind == "f" else "int32")
     try:
-        with use_x64(False):
+        with jax.enable_x64(False):
             return call_user_function(name, function, *arguments, **parameters)
     except Exception as error:
         if format_function(name, function) in str(error):

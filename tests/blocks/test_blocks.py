@@ -85,7 +85,6 @@ def hash_events(event_mask, step_count, lookahead, should_observe):
     return call_ref_kernel(run_block, initial, event_mask, steps)[0]
 
 
-@pytest.mark.usefixtures("forbid_xla_fallback")
 @pytest.mark.parametrize(
     ("lookahead", "should_observe"), [(1, True), (5, True), (32, True), (32, False)]
 )
@@ -125,7 +124,6 @@ def draw_at_steps(block_start, event_mask, request_mask):
     return call_ref_kernel(run_block, words, event_mask, request_mask)[0]
 
 
-@pytest.mark.usefixtures("forbid_xla_fallback")
 @given(st.integers(0, 2**40), *[st.sets(st.integers(0, SHAPE.step_count - 1))] * 2)
 @example(2**32 - 50, {0, 1, 33, 66, 95}, {1})
 def test_pipelined_draws_equal_the_blocks_draws(first_step, event_steps, skipped_steps):

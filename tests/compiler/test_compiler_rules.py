@@ -13,7 +13,6 @@ from jax import lax
 from jaxgraph.compiler import call_kernel, call_ref_kernel
 from jaxgraph.compiler.program import build_program
 from jaxgraph.compiler.rules import RULES
-from jaxgraph.core.precision import use_x64
 from jaxgraph.core.streams import UInt64Pair
 
 pytestmark = pytest.mark.core
@@ -109,7 +108,7 @@ def test_elementwise_rules_match_xla(dtype, backend):
     def assert_matches_xla(seed):
         rng = np.random.default_rng(seed)
         x, y = (np.append(values, draw_values(rng, dtype, 500)) for values in edges)
-        with use_x64(True):
+        with jax.enable_x64(True):
             actual, expected = jax.device_get((compiled(x, y), reference(x, y)))
         for name in exact:
             np.testing.assert_array_equal(actual[0][name], expected[0][name], name, strict=True)
@@ -143,7 +142,7 @@ def test_subnormal_numbers_are_treated_as_in_xla():
 @pytest.mark.parametrize("is_x64", [False, True])
 def test_integer_powers_of_floats_are_exact(is_x64):
     base, exponent = (grid.ravel() for grid in np.meshgrid(np.arange(-60.0, 60), np.arange(5.0)))
-    with use_x64(is_x64):
+    with jax.enable_x64(is_x64):
         actual = jax.vmap(run_as_kernel(lax.pow))(base, exponent)
     np.testing.assert_array_equal(actual, base**exponent)
 
@@ -182,6 +181,7 @@ OPERATIONS = {
     "gather or fill": lambda x, y, i: x.at[jnp.int32(y), i].get(mode="fill", fill_value=5),
     "batched gather": lambda x, y, i: jnp.take_along_axis(x, jnp.int32(y), 1, mode="clip"),
     "scatter": lambda x, y, i: x.at[:, jnp.stack([i, i + 1])].set(y[:, :2], mode="drop"),
+    "scatter of a whole array": lambda x, y, i: x.at[:].set(y) * x.at[...].add(y),
     "scatter add": lambda x, y, i: x.at[jnp.int32(y[0])].add(x),
     "clipped scatter": lambda x, y, i: x.at[i, jnp.int32(x[0])].add(y[0], mode="clip"),
     "scatter extremes": lambda x, y, i: x.at[jnp.int32(y[0])].max(y) - x.at[jnp.int32(y[1])].min(y),
@@ -311,7 +311,7 @@ def test_functions_with_range_reduction_are_accurate_for_any_exponent(dtype, rto
     x, y = np.ldexp(rng.uniform(-1, 1, (2, 4000)), rng.integers(-9, limits.maxexp + 1, (2, 4000)))
     x[:2000] = np.rint(2 ** rng.uniform(0, 50, 2000)) * (np.pi / 2)  # results near 0
     x, y = x.astype(dtype), y.astype(dtype)
-    with use_x64(True):
+    with jax.enable_x64(True):
         actual = jax.vmap(run_as_kernel(reduce_range))(x, y)
     x, y = np.float64([x, y])
     expected = np.sin(x), np.cos(x), np.tan(x), np.fmod(x, y), np.exp2(np.fmod(x, 100))

@@ -12,7 +12,6 @@ from jax import lax
 
 from jaxgraph.compiler import FallbackWarning, backends, call_kernel
 from jaxgraph.compiler.decompositions import COMPLEX_FUNCTIONS
-from jaxgraph.core.precision import use_x64
 
 pytestmark = pytest.mark.usefixtures("disable_xla_optimizations")
 
@@ -65,7 +64,7 @@ def test_elementwise_rules_match_xla(dtype, rtol, backend):
         x, y = (10 ** rng.uniform(-10, 10, (2, 99)) * 1j ** rng.uniform(0, 4, (2, 99))).astype(
             dtype
         )
-        with use_x64(True):
+        with jax.enable_x64(True):
             actual, expected = jax.device_get((compiled(x, y), reference(x, y)))
         for name in ELEMENTWISE_FUNCTIONS:
             np.testing.assert_allclose(actual[name], expected[name], rtol, err_msg=name)
@@ -97,7 +96,7 @@ def test_elementary_functions_match_xla(dtype, rtol, backend):
     rng = np.random.default_rng(0)
     z = 10 ** rng.uniform(-8, 1, 200) * 1j ** rng.uniform(0, 4, 200)
     z = np.append(z, [0, 1, 1j, -4, complex(-4, -0.0), 1 + 1e-3j, np.nan]).astype(dtype)
-    with use_x64(True):
+    with jax.enable_x64(True):
         actual, expected = (jax.jit(jax.vmap(f))(z) for f in (run_as_kernel(apply_all), apply_all))
     # XLA loses the real part of a small sinh, and ignores the sign of 0 on the cut of sqrt.
     with np.errstate(all="ignore"):
@@ -111,7 +110,7 @@ def test_elementary_functions_match_xla(dtype, rtol, backend):
 
 @pytest.mark.parametrize("function", [jnp.sort, jnp.max])
 def test_an_ordering_runs_in_xla(function):
-    with pytest.warns(FallbackWarning, match="complex numbers"), use_x64(True):
+    with pytest.warns(FallbackWarning, match="complex numbers"), jax.enable_x64(True):
         x = jnp.array([1 + 2j, -0.5j, 1 - 1j])
         np.testing.assert_allclose(run_as_kernel(function)(x), function(x), 1e-12)
 
@@ -121,6 +120,6 @@ def test_a_host_callback_keeps_both_parts(dtype, monkeypatch):
     compile_kernel = backends.compile_kernel
     monkeypatch.setattr(backends, "compile_kernel", lambda kernel, _: compile_kernel(kernel, None))
     x = np.array([0.1 + 0.3j, -2j], dtype)
-    with use_x64(True):
+    with jax.enable_x64(True):
         state, _ = call_kernel(lambda state, x: (state.conj() + x[::-1], None), x, x)
     np.testing.assert_array_equal(state, x.conj() + x[::-1], strict=True)

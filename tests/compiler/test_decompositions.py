@@ -14,7 +14,6 @@ from jax import lax, random
 from jaxgraph.compiler import call_kernel, call_ref_kernel
 from jaxgraph.compiler.decompositions import DECOMPOSITIONS, LOWERED_PRIMITIVES
 from jaxgraph.core.fingerprint import get_primitive_names
-from jaxgraph.core.precision import use_x64
 
 pytestmark = [pytest.mark.core, pytest.mark.usefixtures("disable_xla_optimizations")]
 
@@ -90,7 +89,7 @@ def test_random_bits_are_those_of_jax(is_x64, is_partitionable, backend):
     @settings(max_examples=5)
     @given(SEEDS)
     def assert_matches_xla(seed):
-        with use_x64(is_x64), jax.threefry_partitionable(is_partitionable):
+        with jax.enable_x64(is_x64), jax.threefry_partitionable(is_partitionable):
             assert_results_close(*run_pair(random.split(random.key(seed), 19)))
 
     assert_matches_xla()
@@ -105,7 +104,7 @@ def test_distributions_match_xla(group, backend):
 def test_distributions_match_xla_in_64_bits():
     functions = {"normal": random.normal, "gamma": partial(random.gamma, a=0.7)}
     functions["randint"] = DISTRIBUTIONS["discrete"]["randint"]
-    with use_x64(True):
+    with jax.enable_x64(True):
         assert_results_close(*compile_pair(functions)(random.split(random.key(0), 100)), 1e-12)
 
 
@@ -151,7 +150,7 @@ def list_special_functions():
 def test_special_functions_match_xla(dtype, tolerance, backend):
     values = np.array([1e-8, 0.3, 0.5, 0.999, 1, 2, 2.25, 7.5, 20, np.inf])
     x, y = np.meshgrid(*[np.array([0, np.nan, *values, *-values], dtype)] * 2)
-    with use_x64(True):
+    with jax.enable_x64(True):
         results = compile_pair(list_special_functions())(x.ravel(), y.ravel())
     assert_results_close(*results, tolerance, tolerance / 100)
 
@@ -228,7 +227,7 @@ def test_linear_algebra_matches_xla(size, dtype, backend):
     @given(SEEDS)
     def assert_matches_xla(seed):
         a, b = np.random.default_rng(seed).normal(size=(2, 5, size, size, 2)).view(dtype)[..., 0]
-        with use_x64(True):
+        with jax.enable_x64(True):
             assert_results_close(*run_pair(a, b), 1e-9, 1e-12)
 
     assert_matches_xla()

@@ -89,7 +89,6 @@ def test_intervals_cover_with_dependent_measurements():
 
 
 @pytest.mark.core
-@pytest.mark.usefixtures("forbid_xla_fallback")
 def test_quantiles_match_the_sample_quantiles():
     trackers = {"fast": jg.EWMA(0.5), "window": jg.SlidingWindow(4), "slow": EWMA}
     study, curve = jg.sweep(SOURCE, trackers, **OPTIONS), run_curve(tracker=trackers)

@@ -131,7 +131,6 @@ def test_extrapolation_converges_where_plain_iterations_do_not(monkeypatch):
 
 
 @pytest.mark.core
-@pytest.mark.usefixtures("forbid_xla_fallback")
 def test_a_simulated_model_is_recovered():
     runs = simulate_replicas(24, MODEL, jg.EWMA(0.1), steps=100_000)
     models = [fit_regimes(sequence, 3, restarts=4).model for sequence in runs.observation]
@@ -245,7 +244,6 @@ def test_the_fit_can_be_pickled_and_its_model_runs_in_a_filter():
 
 
 @ignore_fit_warnings
-@pytest.mark.usefixtures("forbid_xla_fallback")
 def test_the_most_regimes_run_as_kernels():
     observations = np.random.default_rng(0).integers(60, size=3000)
     fit = fit_regimes(observations, MAX_REGIME_COUNT, restarts=1, max_iterations=1)

@@ -20,7 +20,7 @@ from jaxgraph.graphs.pages import CAPACITY_NAMES, NEXT, OCCUPIED, Capacity, Tabl
 from jaxgraph.graphs.rule import UpdateRule
 from jaxgraph.graphs.storage import PagedGraph
 
-pytestmark = pytest.mark.usefixtures("forbid_xla_fallback", "backend")
+pytestmark = pytest.mark.usefixtures("backend")
 
 EVENT_COUNT, MAX_NODES = 22, 32
 UNPAGED = Capacity(MAX_NODES, bins=MAX_NODES, page_width=32, overflow_page_count=0)

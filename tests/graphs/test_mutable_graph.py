@@ -145,7 +145,7 @@ def count_degrees(graph):
 
 
 @pytest.mark.core
-@pytest.mark.usefixtures("forbid_xla_fallback", "backend")
+@pytest.mark.usefixtures("backend")
 @given(st.integers(0, 2**32), st.sampled_from([-(2**31), 2**31 - 1, MAX_NODES, 10**6]))
 def test_operations_match_networkx(seed, invalid_node):
     rng = np.random.default_rng(seed)

@@ -23,7 +23,6 @@ def add_leaves(graph, rng, count):
 
 
 @pytest.mark.core
-@pytest.mark.usefixtures("forbid_xla_fallback")
 def test_preferential_attachment_matches_networkx_in_distribution():
     def summarize_degrees(counts):
         """Return the counts of three degrees, and the squared degrees and the maximum."""

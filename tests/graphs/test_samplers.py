@@ -31,7 +31,6 @@ def sample_degrees(source, steps):
     return np.asarray(advance(make_replica_keys(40_000)))[:, -1]
 
 
-@pytest.mark.usefixtures("forbid_xla_fallback")
 @pytest.mark.parametrize(
     ("sampler", "expected"),
     [

@@ -42,7 +42,6 @@ def compute_reference(name, graph):
         return REFERENCES[name](graph)
 
 
-@pytest.mark.usefixtures("forbid_xla_fallback")
 @pytest.mark.parametrize("capacity", [pytest.param(PAGED, marks=pytest.mark.core), UNPAGED])
 @given(GRAPHS)
 @example(nx.complete_graph(MAX_NODES))

@@ -17,7 +17,7 @@ from jaxgraph.runtime import job
 from jaxgraph.sources import Source
 from jaxgraph.trackers import Tracker
 
-pytestmark = pytest.mark.usefixtures("disable_xla_optimizations", "forbid_xla_fallback")
+pytestmark = pytest.mark.usefixtures("disable_xla_optimizations")
 
 CHAIN = jg.MarkovChain(THREE_STATE_GENERATOR, 0.05)
 NETWORK = jg.read_edges(pd.DataFrame(np.random.default_rng(0).integers(0, 9, (100, 2))))

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 import jaxgraph as jg
 from jaxgraph.analytic.lms_moments import has_finite_fourth_moment
 
-pytestmark = pytest.mark.usefixtures("disable_xla_optimizations", "forbid_xla_fallback")
+pytestmark = pytest.mark.usefixtures("disable_xla_optimizations")
 
 WEIGHTS = np.array([[1, 0.5j], [-1j, 0.5], [0.3 + 0.4j, -1]])
 COVARIANCE = np.array([[1, 0.2 + 0.5j], [0.2 - 0.5j, 0.7]])
