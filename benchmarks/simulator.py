@@ -28,7 +28,6 @@ import numpy as np
 
 from benchmarks.peers import workload
 
-BLOCK_STEPS = 400
 _XLA_BLOCK_STEPS = 4000
 _BYTES_PER_CYCLE = 3e12 / 1.98e9  # of the whole card
 _POINTER, _SIZE = ctypes.c_void_p, ctypes.c_size_t
@@ -59,7 +58,7 @@ class Launch(NamedTuple):
     expected: list[np.ndarray]
 
 
-def capture_sweep(name: str, replicas: int) -> list[Launch]:
+def capture_sweep(name: str, replicas: int, block_steps: int) -> list[Launch]:
     """Run a sweep of `SWEEPS` in the emulator, and return each kernel's last launch."""
     sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
     import cuda_emulator
@@ -107,10 +106,10 @@ def capture_sweep(name: str, replicas: int) -> list[Launch]:
         patch.object(ptx, "build_kernel", record_kernel),
         patch.object(cuda, "count_processors", lambda: 1),
         patch.object(platform, "get_device", lambda: device),
-        patch.object(builder, "MAX_BLOCK_STEPS", BLOCK_STEPS),
-        patch.object(kernel, "_MAX_TRANSPOSED_SIZE", BLOCK_STEPS // 4),  # as in a whole block
+        patch.object(builder, "MAX_BLOCK_STEPS", block_steps),
+        patch.object(kernel, "_MAX_TRANSPOSED_SIZE", block_steps // 4),  # as in a whole block
     ):
-        schedule = {"burn_in": 20 * BLOCK_STEPS, "steps": 2 * BLOCK_STEPS, "every": 100}
+        schedule = {"burn_in": 8000, "steps": 2 * block_steps, "every": 100}
         options = schedule | SWEEPS[name].options
         jg.sweep(*SWEEPS[name][:3], replicas=replicas, exact=False, progress=False, **options)
     return [x._replace(ptx=ptx.compile_to_ptx(x.ptx)) for x in launches.values()]
@@ -216,20 +215,21 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--simulator", type=lambda x: Path(x).resolve(), required=True)
     parser.add_argument("--sweep", default="headline", help="a name in benchmarks/sweeps.py")
     parser.add_argument("--replicas", type=int, default=64, help="on the multiprocessor")
+    parser.add_argument("--steps", type=int, default=400, help="in a block: a multiple of 100")
     parser.add_argument("--baseline", choices=["run_plain", "run_tuned", "run_lms"])
     options = parser.parse_args(arguments)
     simulator, replicas = options.simulator, options.replicas
     print("Simulated cycles per step")
     if options.baseline:
-        steps = 30 if options.baseline == "run_plain" else BLOCK_STEPS
+        steps = 30 if options.baseline == "run_plain" else options.steps
         launches = (build_baseline(simulator, options.baseline, replicas, n) for n in (0, steps))
         setup_cycles, cycles = (count_cycles(simulator, launch) for launch in launches)
         print(f"{(cycles - setup_cycles) / steps:8.0f}  {options.baseline}")
         return
     total = estimate_xla_cycles(options.sweep, replicas)
     print(f"{total:8.0f}  XLA's operations, estimated")
-    for launch in capture_sweep(options.sweep, replicas):
-        total += (cycles := count_cycles(simulator, launch) / BLOCK_STEPS)
+    for launch in capture_sweep(options.sweep, replicas, options.steps):
+        total += (cycles := count_cycles(simulator, launch) / options.steps)
         print(f"{cycles:8.0f}  {launch.label}", flush=True)
     print(f"{total:8.0f}  total")
 

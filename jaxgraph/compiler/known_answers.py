@@ -14,6 +14,7 @@ from jaxgraph.compiler.native import Launcher
 from jaxgraph.compiler.signature import Signature
 
 _THREAD_COUNT, _BIN_COUNT = 200, 40
+_SHARED_SIZE, _SCRATCH_SIZE = 7, 1500  # of arrays that a GPU keeps in those memories
 
 
 def verify_backend(compile_kernel: Callable[[Signature], Launcher], device: Any) -> None:
@@ -21,15 +22,16 @@ def verify_backend(compile_kernel: Callable[[Signature], Launcher], device: Any)
     run, (states, starts) = build_test_program(compile_kernel)
     actual_counts, actual_sums = jax.jit(run)(*jax.device_put((states, starts), device))
     counts = np.stack([states[1], *states])
-    sums = np.zeros(_THREAD_COUNT)
+    sums, visits = np.zeros(_THREAD_COUNT), np.zeros((_THREAD_COUNT, _SHARED_SIZE))
     for thread, value in enumerate(starts.tolist()):
         while value > 1:
             counts[:, thread, value % _BIN_COUNT] += value.bit_count()
             sums[thread] += np.log(value) * np.exp(-1 / np.sqrt(value))
+            visits[thread, value % _SHARED_SIZE] += 1
             value = 3 * value + 1 if value % 2 else value >> 1
     if not np.array_equal(actual_counts, counts):
         raise ArithmeticError("wrong integer results")
-    if not np.allclose(actual_sums, sums, rtol=1e-5):
+    if not np.allclose(actual_sums, sums + visits.max(1), rtol=1e-5):
         raise ArithmeticError("wrong floating-point results")
 
 
@@ -55,13 +57,16 @@ def build_test_program(
 
 
 def count_collatz_residues(counts: Any, start: Array) -> Array:
-    """Histogram a Collatz sequence, to exercise divergence, in-place writes and arithmetic."""
+    """Histogram a Collatz sequence, to exercise divergence, each kind of memory and arithmetic."""
 
-    def advance(carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        value, total = carry
-        counts[(value % _BIN_COUNT).astype("int32")] += lax.population_count(value).astype("int32")
-        real = value.astype("float32")
-        value = lax.cond(value & 1, lambda: 3 * value + 1, lambda: value >> 1)
-        return value, total + jnp.log(real) * jnp.exp(-1 / jnp.sqrt(real))
+    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        value, sums, visits = carry
+        index, real = value.astype("int32"), value.astype("float32")
+        counts[index % _BIN_COUNT] += lax.population_count(index)
+        sums = sums.at[index % _SCRATCH_SIZE].add(jnp.log(real) * jnp.exp(-1 / jnp.sqrt(real)))
+        visits = visits.at[index % _SHARED_SIZE].add(1)
+        return lax.cond(value & 1, lambda: 3 * value + 1, lambda: value >> 1), sums, visits
 
-    return lax.while_loop(lambda carry: carry[0] > 1, advance, (start, jnp.float32(0)))[1]
+    initial = start, jnp.zeros(_SCRATCH_SIZE, "float32"), jnp.zeros(_SHARED_SIZE, "float32")
+    _, sums, visits = lax.while_loop(lambda carry: carry[0] > 1, advance, initial)
+    return sums.sum() + visits.max()

@@ -9,7 +9,7 @@ import pytest
 from cuda_emulator import emulate_cuda
 from jax import lax
 
-from jaxgraph.compiler import call_kernel, ptx
+from jaxgraph.compiler import call_kernel, known_answers, ptx
 
 pytestmark = pytest.mark.core
 
@@ -53,6 +53,15 @@ def test_threads_share_the_grid_if_scratch_memory_is_limited(monkeypatch):
     with emulate_cuda():
         actual, _ = jax.vmap(partial(call_kernel, update))(x)
     np.testing.assert_allclose(actual, jax.vmap(update)(x)[0], rtol=1e-3)
+
+
+def test_the_known_answer_test_uses_both_memories():
+    kernels = []
+    known_answers.build_test_program(
+        lambda signature: kernels.append(ptx.build_kernel(signature, processor_count=2))
+    )
+    assert kernels[0].scratch_bytes > 0
+    assert "addrspace(3)" in kernels[0].source
 
 
 @pytest.mark.parametrize(("size", "is_shared"), [(20, True), (500, False)])
