@@ -1,4 +1,7 @@
-"""A digest of a jaxpr, which is equal for equal computations in any process."""
+"""A digest of a jaxpr, which is equal for equal computations in any process.
+
+Study files store digests, so a change in what jaxgraph adds to a trace must not change them.
+"""
 
 import re
 from collections.abc import Iterator
@@ -57,7 +60,7 @@ def _serialize_jaxpr(jaxpr: Any) -> Iterator[str]:
 
     for variable in *jaxpr.constvars, *jaxpr.invars:
         yield from serialize_variable(variable)
-    for equation in jaxpr.eqns:
+    for equation in map(_to_stored_form, jaxpr.eqns):
         yield equation.primitive.name
         for variable in *equation.invars, *equation.outvars:
             yield from serialize_variable(variable)
@@ -67,6 +70,21 @@ def _serialize_jaxpr(jaxpr: Any) -> Iterator[str]:
             yield from _serialize(_evaluate_callback(equation))
     for variable in jaxpr.outvars:
         yield from serialize_variable(variable)
+
+
+def _to_stored_form(equation: Any) -> Any:
+    """Return `equation` as format 1 identifies it, where `mulhi` is a call of 16-bit products."""
+
+    def multiply_high(a: Any, b: Any) -> Any:
+        a1, a0, b1, b0 = a >> 16, a & 0xFFFF, b >> 16, b & 0xFFFF
+        cross_term = a1 * b0 + (a0 * b0 >> 16)
+        return a1 * b1 + (cross_term >> 16) + (a0 * b1 + (cross_term & 0xFFFF) >> 16)
+
+    if equation.primitive.name != "mulhi" or equation.outvars[0].aval.dtype != "uint32":
+        return equation
+    with jax.enable_x64(False):  # as rules and samplers are traced
+        (call,) = jax.make_jaxpr(jax.jit(multiply_high))(*(x.aval for x in equation.invars)).eqns
+    return equation.replace(primitive=call.primitive, params=call.params)
 
 
 def _evaluate_callback(equation: Any) -> Any:

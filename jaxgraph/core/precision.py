@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from contextvars import ContextVar
 from functools import wraps
 from inspect import Parameter, signature
 from typing import Any, cast
@@ -12,6 +13,8 @@ import numpy as np
 from jaxgraph.core.cache import call_with_stored_lowering
 from jaxgraph.core.complex_numbers import get_scalar_type
 from jaxgraph.core.types import NumericArray, ResultArray
+
+_fallback_precision = ContextVar[str | None]("fallback_precision", default="highest")
 
 
 def is_traced(*values: Any) -> bool:
@@ -76,4 +79,15 @@ def use_full_matmul_precision() -> AbstractContextManager[Any]:
 
     A precision that the user has set, as an argument or as the default, takes precedence.
     """
-    return jax.default_matmul_precision(jax.config.jax_default_matmul_precision or "highest")
+    precision = jax.config.jax_default_matmul_precision or _fallback_precision.get()
+    return jax.default_matmul_precision(precision)
+
+
+@contextmanager
+def keep_matmul_precision() -> Iterator[None]:
+    """Disable `use_full_matmul_precision`, so that a trace has only what the user wrote."""
+    token = _fallback_precision.set(None)
+    try:
+        yield
+    finally:
+        _fallback_precision.reset(token)

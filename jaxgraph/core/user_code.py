@@ -13,7 +13,7 @@ import jax
 import numpy as np
 
 from jaxgraph.core.fingerprint import compute_digest, get_primitive_names
-from jaxgraph.core.precision import is_traced, use_full_matmul_precision
+from jaxgraph.core.precision import is_traced, keep_matmul_precision, use_full_matmul_precision
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,9 @@ class UserCode:
     ) -> "UserCode":
         """Identify `value` by tracing `probe(value, *arguments)`, which must call all its code."""
         # A new function object, because `make_jaxpr` caches its traces too.
-        jaxpr, outputs = jax.make_jaxpr(lambda *x: probe(*x), return_shape=True)(value, *arguments)
+        trace = jax.make_jaxpr(lambda *x: probe(*x), return_shape=True)
+        with keep_matmul_precision():
+            jaxpr, outputs = trace(value, *arguments)
         primitives = frozenset(get_primitive_names(jaxpr))
         # The digest covers neither a callback's code nor a custom derivative rule.
         is_opaque = any("callback" in x or ("custom" in x and is_traced(value)) for x in primitives)
