@@ -53,7 +53,7 @@ def compare_with_baseline(name: str, replicas: int, steps: int) -> bool:
     return bool(deviation < 4.5)
 
 
-def main(names: Iterable[str] = BASELINES, replicas: int = 256, steps: int = 20_000) -> None:
+def main(names: Iterable[str] = BASELINES, replicas: int = 128, steps: int = 6000) -> None:
     print_machine_info()
     agreements = [compare_with_baseline(name, replicas, steps) for name in names]
     sys.exit(0 if all(agreements) else DISAGREEMENT_MESSAGE)

@@ -195,24 +195,29 @@ def test_digests_differ_by_computation_and_not_by_process_or_variable_name():
     assert len(set(digests)) == len(DEFINITIONS)
 
 
+# Each function, and its value in exact arithmetic.
 ROUNDING_FUNCTIONS = [
-    lambda k: jnp.ceil(k**2.0),
-    lambda k: jnp.floor(jnp.sqrt(k * k)),
-    lambda k: jnp.floor(jnp.log2(2.0 ** (k % 30))),
-    lambda k: jnp.ceil(jnp.log10(10.0 ** (k % 10))),
+    (lambda k: jnp.ceil(k**2.0), lambda k: k**2),
+    (lambda k: jnp.floor(jnp.sqrt(k * k)), lambda k: k),
+    (lambda k: jnp.floor(jnp.log2(2.0 ** (k % 30))), lambda k: k % 30),
+    (lambda k: jnp.ceil(jnp.log10(10.0 ** (k % 10))), lambda k: k % 10),
 ]
 
 
-@pytest.mark.parametrize("function", ROUNDING_FUNCTIONS)
-def test_arithmetic_equals_that_of_jax(function):
+@pytest.mark.parametrize(("function", "compute_exact"), ROUNDING_FUNCTIONS)
+def test_arithmetic_is_exact_or_equals_that_of_jax(function, compute_exact):
+    """At these discontinuities JAX's own result can depend on `jit`, so either one is accepted."""
+
     def draw_counter(key, regime, k):
         return (k, function(k)), k + 1
 
     source = jg.SwitchingDraws(draw_counter, 0.0, state=1.0)
     tracker = jg.StochasticApproximation(lambda x, y: function(y[0]) - x, 1.0)
     runs = jg.simulate(jax.random.key(0), source, tracker, steps=300)
-    expected = jax.jit(function)(jnp.arange(1.0, 301))
-    np.testing.assert_array_equal([runs.observation[1], runs.estimate], [expected, expected])
+    counters = jnp.arange(1.0, 301)
+    expected = np.stack([f(counters) for f in (compute_exact, function, jax.jit(function))])
+    np.testing.assert_array_equal(runs.observation[1], runs.estimate)
+    assert (np.asarray(runs.estimate) == expected).any(0).all()
 
 
 def test_worker_threads_inherit_the_jax_config():
