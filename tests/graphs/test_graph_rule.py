@@ -118,9 +118,9 @@ def iterate_reference(scenario, isolation="allow"):
     for step, is_growth in enumerate(scenario.is_growth):
         draw = compute_threefry(scenario.seed, step)
         if is_growth:
-            graph.add_node(draw, scenario.p)
+            graph.add_node(scenario.p, draw)
         else:
-            graph.replace_node(graph.node_count, draw, scenario.p)
+            graph.replace_node(graph.node_count, scenario.p, draw)
         yield graph
 
 
