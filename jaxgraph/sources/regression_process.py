@@ -69,9 +69,12 @@ class RegressionProcess(Process):
         variable_count = self.observation_size if self.signal is None else 2
         streams = key.fold_in(StreamId.SAMPLE).fold_in(self._list_streams(variable_count))
 
+        def hash_step(_: None, step: Array) -> tuple[None, Array]:
+            return None, streams.fold_in(block.first_step.add(step)).to_normal()
+
         def draw_normals(step: Array) -> Array:
-            draws = streams.fold_in(block.first_step.add(step))
-            return self._combine_normals(draws.to_normal().astype(float))
+            # The inner kernel is inlined. In a derivative it still runs, with the same rounding.
+            return self._combine_normals(call_kernel(hash_step, None, step)[1].astype(float))
 
         def draw_example(step: Array, regime: Array) -> Example:
             normals, factor = draw_normals(step), self.input_factor
