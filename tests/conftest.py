@@ -11,6 +11,7 @@ from hypothesis import HealthCheck, settings
 
 from jaxgraph.cli import main
 from jaxgraph.compiler.errors import warn_of_fallback
+from jaxgraph.runtime import stacking
 
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers share a GPU
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", "")  # or the commands write to the home
@@ -51,6 +52,12 @@ def pytest_configure(config):
 def forbid_xla_fallback():
     """Make every fallback warn, which is an error unless the test expects it."""
     warn_of_fallback.cache_clear()
+
+
+@pytest.fixture(autouse=True)
+def reset_program_count():
+    """Keep earlier tests' programs from triggering a release while a test counts compilations."""
+    stacking._traced_layouts.clear()
 
 
 @pytest.fixture(params=["native", "emulated CUDA"])
