@@ -59,7 +59,7 @@ def build_test_program(
 def count_collatz_residues(counts: Any, start: Array) -> Array:
     """Histogram a Collatz sequence, to exercise divergence, each kind of memory and arithmetic."""
 
-    def advance(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+    def advance(carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         value, sums, visits = carry
         index, real = value.astype("int32"), value.astype("float32")
         counts[index % _BIN_COUNT] += lax.population_count(index)
