@@ -6,7 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxgraph.core.precision import is_key
+from jaxgraph.compiler.keys import unwrap_key, wrap_key
 from jaxgraph.engine.experiment import ReplicaState
 from jaxgraph.runtime.devices import fetch_to_host, put_on_devices
 
@@ -27,27 +27,20 @@ class Snapshot(NamedTuple):
     @classmethod
     def from_state(cls, state: ReplicaState, steps: int, overflow_history: tuple[str, ...]) -> Self:
         """Copy `state` from the devices."""
-        leaves = fetch_to_host([*map(_unwrap_key, jax.tree.leaves(state))])
+        leaves = fetch_to_host([*map(unwrap_key, jax.tree.leaves(state))])
         return cls(steps, overflow_history, [leaf.flatten().view(np.uint8) for leaf in leaves])
 
     def restore(self, initial_state: ReplicaState) -> tuple[ReplicaState, int]:
         """Return the saved state and `steps`, or `initial_state` and 0 if their sizes differ."""
         templates, tree = jax.tree.flatten(initial_state)
-        if [_unwrap_key(x).nbytes for x in templates] != [len(leaf) for leaf in self.leaves]:
+        if [unwrap_key(x).nbytes for x in templates] != [len(leaf) for leaf in self.leaves]:
             return initial_state, 0
         return jax.tree.unflatten(tree, map(_restore_leaf, self.leaves, templates)), self.steps
 
 
-def _unwrap_key(array: Array) -> Array:
-    """Return the integer data of a PRNG key array, or any other `array` unchanged."""
-    return jax.random.key_data(array) if is_key(array) else array
-
-
 def _restore_leaf(leaf_bytes: np.ndarray, template: Array) -> Array:
     """Return `leaf_bytes` as a device array with the shape and dtype of `template`."""
-    data = _unwrap_key(template)
+    data = unwrap_key(template)
     host_array = leaf_bytes.view(data.dtype).reshape(data.shape)
     array = put_on_devices(host_array.copy(), 0)  # a copy, because the buffer will be donated
-    if is_key(template):
-        return jax.random.wrap_key_data(array, impl=jax.random.key_impl(template))
-    return array
+    return wrap_key(array, template)
